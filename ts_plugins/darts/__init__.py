@@ -1,0 +1,23 @@
+"""The forecasters as Darts models."""
+
+from ._base import NetworkModel
+from ._models import (
+    AutoformerModel,
+    EMAformerModel,
+    FEDformerModel,
+    InformerModel,
+    ITransformerModel,
+    PatchTSTModel,
+    RoPETransformerModel,
+)
+
+__all__ = [
+    "AutoformerModel",
+    "EMAformerModel",
+    "FEDformerModel",
+    "ITransformerModel",
+    "InformerModel",
+    "NetworkModel",
+    "PatchTSTModel",
+    "RoPETransformerModel",
+]

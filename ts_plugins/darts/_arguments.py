@@ -1,0 +1,121 @@
+"""The arguments that do not belong to an architecture."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, InitVar, dataclass
+from typing import Any, Literal
+
+from ..arguments import Count, Magnitude, Positive, Rate
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TrainingConfig:
+    """
+    Parameters
+    ----------
+    n_epochs : int or None
+        Train on all the data for exactly this many epochs. With None the model decides: it stops
+        when its error on the validation series, or else on the newest windows, stops falling, and
+        keeps its best weights.
+    batch_size : int
+        Windows in a training step.
+    loss : {"mse", "mae", "mse_mae"}
+        Loss of a point forecast, in units of each series' and column's standard deviation.
+        "mse_mae" is MSE + 0.5 MAE.
+    weight_averaging : float
+        Rate of a running average of the weights, which validation and forecasts use. 0 turns it off.
+    lr_schedule : {"constant", "cosine"}
+        How the learning rate moves from step to step after the warm-up.
+    warmup_steps : int
+        Steps over which the learning rate rises from zero.
+    gradient_clip_val : float or None
+        Clip the gradients to this norm.
+    torch_compile : bool
+        Compile the training step. That takes tens of seconds, so it suits long runs.
+    random_state : int or None
+        Seed of the weights, the batch order, dropout and sampling.
+    """
+
+    n_epochs: Count | None = None
+    batch_size: Positive = 32
+    loss: Literal["mse", "mae", "mse_mae"] = "mae"
+    weight_averaging: Rate = 0.01
+    lr_schedule: Literal["constant", "cosine"] = "constant"
+    warmup_steps: Count = 0
+    gradient_clip_val: Magnitude | None = None
+    torch_compile: bool = False
+    random_state: Any = None
+
+
+# Darts keeps these itself, some behind read-only properties, so they are not stored as fields.
+@dataclass(eq=False, repr=False)
+class DartsKeywords:
+    """
+    Parameters
+    ----------
+    input_chunk_length : int
+        Steps of context that a forecast reads.
+    output_chunk_length : int
+        Steps forecast at once. Longer forecasts feed on their own output.
+    output_chunk_shift : int
+        Steps skipped between the context and the first forecast step.
+    use_static_covariates : bool
+        Read the series' static covariates, if they have any.
+    likelihood : TorchLikelihood or None
+        Forecast this distribution instead of a point. It replaces `loss`.
+    loss_fn : torch.nn.Module or None
+        A loss of your own, which sees the data's units. It replaces `loss`.
+    torch_metrics : torchmetrics.Metric, a collection of them, or None
+        Metrics to log in training and validation. They see the data's units.
+    optimizer_cls : type or None
+        The optimiser. None is Adam.
+    optimizer_kwargs : dict or None
+        Its arguments, such as ``{"lr": 1e-3}``.
+    lr_scheduler_cls : type or None
+        A PyTorch scheduler, in place of `lr_schedule` and `warmup_steps`.
+    lr_scheduler_kwargs : dict or None
+        Its arguments.
+    add_encoders : dict or None
+        Covariates to generate from the time index, such as ``{"cyclic": {"future": ["hour"]}}``.
+    pl_trainer_kwargs : dict or None
+        Arguments of the Lightning ``Trainer``. A `precision` given here replaces the fast path's.
+    nr_epochs_val_period : int
+        Epochs between validations.
+    enable_finetuning : bool, dict or None
+        Which parameters train, such as ``{"freeze": ["network.architecture.*"]}``.
+    model_name : str or None
+        Name of the folder for checkpoints and logs.
+    work_dir : str or None
+        Where that folder is. None is ``darts_logs`` in the working directory.
+    save_checkpoints : bool
+        Save the best and the last weights while training.
+    log_tensorboard : bool
+        Log to TensorBoard.
+    force_reset : bool
+        Discard earlier checkpoints of the same `model_name`.
+    show_warnings : bool
+        Show Lightning's notices and advice.
+    """
+
+    input_chunk_length: InitVar[int]
+    output_chunk_length: InitVar[int]
+    output_chunk_shift: InitVar[int] = 0
+    _: KW_ONLY
+    use_static_covariates: bool = True
+    likelihood: InitVar[Any] = None
+    loss_fn: InitVar[Any] = None
+    torch_metrics: InitVar[Any] = None
+    optimizer_cls: InitVar[type | None] = None
+    optimizer_kwargs: InitVar[dict | None] = None
+    lr_scheduler_cls: InitVar[type | None] = None
+    lr_scheduler_kwargs: InitVar[dict | None] = None
+    add_encoders: InitVar[dict | None] = None
+    pl_trainer_kwargs: InitVar[dict | None] = None
+    nr_epochs_val_period: InitVar[int] = 1
+    enable_finetuning: InitVar[bool | dict | None] = None
+    model_name: InitVar[str | None] = None
+    work_dir: InitVar[str | None] = None
+    save_checkpoints: InitVar[bool] = False
+    log_tensorboard: InitVar[bool] = False
+    force_reset: InitVar[bool] = False
+    show_warnings: InitVar[bool] = False

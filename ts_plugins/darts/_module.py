@@ -1,0 +1,288 @@
+"""The one Lightning module. Its import path is part of the file format."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import torch
+from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
+from darts.utils.data.torch_datasets.utils import PLModuleInput, PLModuleOutput
+from torch import Tensor
+
+from ..engine import ReplayedStep, RunningAverage, Selection, Windows, has_native_bf16
+from ..networks import Forecast, Network, Shapes, Surround, SurroundConfig
+from ..networks.layers.dropout import Dropout
+from ._arguments import TrainingConfig
+from ._datasets import from_stock
+from ._objective import Objective, observed
+from ._rollout import roll_out
+from ._schema import FORMAT_VERSION, Schema, check_format
+
+# With fewer numbers in a layer than this, converting to bfloat16 costs a CPU more than it saves.
+_LEAST_BF16_WORK = 2**14
+
+
+class ForecastModule(PLForecastingModule):
+    """Trains and runs any architecture inside its :class:`~ts_plugins.networks.Surround`."""
+
+    def __init__(
+        self,
+        architecture: type[Network],
+        config: dict[str, Any],
+        options: dict[str, Any],
+        settings: dict[str, Any],
+        own_loss: bool,
+        **darts: Any,
+    ) -> None:
+        super().__init__(**darts)
+        self.settings = TrainingConfig(**settings)
+        self.own_loss = own_loss and self.likelihood is None
+        self.objective = Objective(self.output_chunk_length, self.settings.loss, self.likelihood)
+        widths = {
+            role: shape[-1] if shape else 0 for role, shape in self.train_sample_shape.items()
+        }
+        shapes = Shapes(
+            self.input_chunk_length,
+            self.output_chunk_length,
+            widths["past_target"],
+            widths["past_covariates"],
+            widths["future_covariates"],
+            widths["static_covariates"],
+            self.likelihood.num_parameters if self.likelihood else 1,
+            self.objective.locations,
+            self.output_chunk_shift,
+        )
+        surround = SurroundConfig(**options)
+        if self.objective.units == "none":  # A share or a probability needs the window's level.
+            surround = replace(surround, use_reversible_instance_norm=False)
+        self.network = Surround(architecture, shapes, architecture.config_class(**config), surround)
+
+        self.schema: Schema | None = None
+        self.calibrated = False
+        # The model sets these two before each fit; a user's own precision turns them off.
+        self.may_autocast = self.may_accelerate = False
+        self.release()
+
+    def release(self) -> None:
+        """Forget everything that only a running fit needs."""
+        self.average: RunningAverage | None = None
+        self._replayed: ReplayedStep | None = None
+        self._compiled: Callable | None = None
+        self._bf16 = self._capture = False
+        self.zero_grad()
+
+    # Saving
+
+    def get_extra_state(self) -> dict[str, Any]:
+        schema = self.schema and asdict(self.schema)
+        return {"format": FORMAT_VERSION, "schema": schema, "calibrated": self.calibrated}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        check_format(state["format"])
+        self.schema = state["schema"] and Schema(**state["schema"])
+        self.calibrated = state["calibrated"]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        # Darts restores `criterion` alone, but trains with these two.
+        self.train_criterion = self.val_criterion = self.criterion
+
+    # Forecasting
+
+    def windows(self, batch: Any) -> Windows:
+        """Any kind of batch, as windows on this module's device."""
+        return batch.gather(self.device) if isinstance(batch, Selection) else from_stock(batch)
+
+    def outputs(self, w: Windows) -> Tensor:
+        """(B, H, C, P): Darts' raw outputs for one chunk, in the data's units."""
+        return self.objective(self.network(*w.inputs()))
+
+    def forward(self, x_in: PLModuleInput) -> PLModuleOutput:
+        return PLModuleOutput(prediction=self.outputs(from_stock(x_in)))
+
+    def _draw(self, output: Tensor) -> Tensor:
+        if self.likelihood is None:
+            return output.squeeze(-1)
+        if self.predict_likelihood_parameters:
+            return self.likelihood.predict_likelihood_parameters(output)
+        return self.likelihood.sample(output)
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int | None = None) -> tuple:
+        """(samples, B, n, C), and whatever labels the batch has."""
+        roll_size = (
+            self.output_chunk_length if self.predict_likelihood_parameters else self.pred_roll_size
+        )
+        paths = roll_out(
+            self,
+            self.windows(batch),
+            self.pred_n,
+            roll_size,
+            self.pred_num_samples,
+            self.pred_batch_size,
+            lambda output, *_: self._draw(output),
+            stochastic=bool(self.pred_mc_dropout),
+        )
+        return paths, getattr(batch, "series_schema", None), getattr(batch, "pred_time", None)
+
+    def _dropouts(self) -> list[Dropout]:
+        return [layer for layer in self.modules() if isinstance(layer, Dropout) and layer.p > 0]
+
+    def set_mc_dropout(self, active: bool) -> None:
+        super().set_mc_dropout(active)
+        for layer in self._dropouts():
+            layer.monte_carlo = active
+
+    @property
+    def supports_probabilistic_prediction(self) -> bool:
+        return (
+            self.likelihood is not None
+            or any(isinstance(layer, Dropout) and layer.p > 0 for layer in self.modules())
+            or super().supports_probabilistic_prediction
+        )
+
+    # Training
+
+    def _forecast(self, w: Windows) -> Forecast:
+        if not self._bf16:
+            return self.network(*w.inputs())
+        # A recorded graph would replay stale copies from autocast's cache of weights.
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
+            return self.network(*w.inputs())
+
+    def loss(self, w: Windows, criterion: Any = None, metrics: Any = None) -> Tensor:
+        """The loss of a batch. A user's own `criterion` and `metrics` see the data's units."""
+        forecast, target = self._forecast(w), w.future_target
+        assert target is not None
+        if metrics:
+            whole = observed(w).all(-1)
+            output = self.objective(forecast).detach()[whole].unsqueeze(1)
+            if len(output):
+                self._update_metrics(PLModuleOutput(output), target[whole].unsqueeze(1), metrics)
+        if self.own_loss:
+            output = self.objective(forecast)
+            target = torch.where(observed(w), target, output.detach().squeeze(-1))
+            weight = None if w.weight is None else w.weight * observed(w)
+            return self._compute_loss(PLModuleOutput(output), target, criterion, weight)
+        unit = self.network.target.deviation if w.unit is None else w.unit
+        return self.objective.loss(forecast, w, unit)
+
+    def _can_capture(self) -> bool:
+        trainer = self.trainer
+        return (
+            self.may_accelerate
+            and trainer.world_size == 1
+            and trainer.accumulate_grad_batches == 1
+            and self.objective.capturable
+            and not (self.own_loss or self.train_metrics or trainer._detect_anomaly)
+            and self.optimizer_cls is not torch.optim.LBFGS
+        )
+
+    def on_fit_start(self) -> None:
+        enough = (
+            self.network.architecture.activations * self.settings.batch_size >= _LEAST_BF16_WORK
+        )
+        worthwhile = enough or self.device.type != "cpu"
+        self._bf16 = self.may_autocast and worthwhile and has_native_bf16(self.device)
+
+    def on_train_start(self) -> None:
+        self._capture, self._replayed = self.device.type == "cuda" and self._can_capture(), None
+        if self.settings.torch_compile:
+            self._compiled = torch.compile(self.loss, dynamic=False)
+        if rate := self.settings.weight_averaging:
+            self.average = RunningAverage(self.parameters(), rate)
+
+    def _replay(self, batch: Any) -> Tensor | None:
+        """Run the step as a graph, if this fit and this batch allow it."""
+        if not (self._capture and isinstance(batch, Selection) and not batch.edits):
+            return None
+        if self._replayed is None:
+            store, loss = batch.store.near(self.device), self._compiled or self.loss
+            if store.rows.device != self.device:
+                return None
+            self._replayed = ReplayedStep(self, lambda ids: loss(store.gather(ids)), batch.ids)
+        return self._replayed(batch.ids)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        if self.average:
+            self.average.hide()
+        loss = self._replay(batch)
+        if loss is None:
+            step = self._compiled or self.loss
+            loss = step(self.windows(batch), self.train_criterion, self.train_metrics)
+        # Logging and checking wait for the device, so most steps do neither.
+        trainer = self.trainer
+        due = (trainer.global_step + 1) % max(trainer.log_every_n_steps, 1) == 0
+        if due or batch_idx in (0, trainer.num_training_batches - 1):
+            self.log("train_loss", loss.detach(), prog_bar=True, batch_size=1, sync_dist=True)
+            self._check_finite(loss)
+        return loss
+
+    def _check_finite(self, *tensors: Tensor) -> None:
+        # `lr_find` provokes divergence on purpose, and sets the stop flag itself.
+        searching = any("LRCallback" in type(c).__name__ for c in self.trainer.callbacks)
+        if not searching and not all(x.isfinite().all() for x in tensors):
+            raise FloatingPointError(
+                f"Training diverged by step {self.trainer.global_step + 1}. Lower the learning "
+                "rate, or set `gradient_clip_val`."
+            )
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        if self._replayed is None:  # A replay has left its gradients in place already.
+            super().backward(*args, **kwargs)
+
+    def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        if self._replayed is None:
+            super().optimizer_zero_grad(*args, **kwargs)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self.average:
+            self.average.update()
+
+    def validation_step(self, batch: Any, batch_idx: int) -> Tensor:
+        w = self.windows(batch)
+        loss = self.loss(w, self.val_criterion, self.val_metrics)
+        self.log("val_loss", loss, prog_bar=True, batch_size=len(w.past_target), sync_dist=True)
+        return loss
+
+    def _show_average(self) -> None:
+        """Outside training steps, everything sees the averaged weights."""
+        if self.average:
+            self.average.show()
+
+    def on_validation_start(self) -> None:
+        self._show_average()
+
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        self._show_average()
+
+    def on_train_end(self) -> None:
+        self._show_average()
+        self._check_finite(*self.parameters())
+
+    def configure_optimizers(self) -> Any:
+        given = self.optimizer_kwargs
+        fusable = self.optimizer_cls in (torch.optim.Adam, torch.optim.AdamW)
+        if self.may_accelerate and fusable and not {"foreach", "differentiable"} & set(given):
+            self.optimizer_kwargs = {"fused": True, **given}
+        try:
+            optimizer = super().configure_optimizers()
+        finally:
+            self.optimizer_kwargs = given
+        warmup, cosine = self.settings.warmup_steps, self.settings.lr_schedule == "cosine"
+        if not (warmup or cosine):
+            return optimizer
+        total = self.trainer.estimated_stepping_batches if cosine else math.inf
+        factor = partial(_schedule, warmup=warmup, total=total)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+
+def _schedule(step: int, warmup: int, total: float) -> float:
+    """The learning rate's factor: a straight rise, then half a cosine wave until `total`."""
+    if step < warmup:
+        return (step + 1) / warmup
+    return (1 + math.cos(math.pi * min((step - warmup) / max(total - warmup, 1), 1))) / 2

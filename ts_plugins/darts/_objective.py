@@ -1,0 +1,121 @@
+"""From the network's outputs to forecasts in the data's units, and to the loss."""
+
+import math
+from typing import Any
+
+import torch
+from darts.utils.likelihood_models.base import LikelihoodType
+from darts.utils.likelihood_models.torch import QuantileRegression
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from ..engine import Windows
+from ..networks import Forecast
+from ..networks.layers.normalisation import reciprocal
+from ._likelihoods import FAMILIES
+
+_TINY = 1e-20
+_SOFTPLUS_OF_ONE = math.log(math.e - 1)
+
+
+class Objective(nn.Module):
+    """A point loss, or a Darts likelihood, with the units of its parameters."""
+
+    error_size: Tensor
+    levels: Tensor
+
+    def __init__(self, horizon: int, loss: str, likelihood: Any) -> None:
+        super().__init__()
+        self.point_loss, self.likelihood = loss, likelihood
+        self.family = FAMILIES[likelihood.type if likelihood else LikelihoodType.Quantile]
+        self.units = self.family.support.units
+        levels = likelihood.quantiles if isinstance(likelihood, QuantileRegression) else [0.5]
+        self.levels = nn.Buffer(torch.tensor(levels), persistent=False)
+        self.locations = len(levels)
+        self.has_quantiles = isinstance(likelihood, QuantileRegression)
+        # The linear start's error at each step, in window units; distributions start that wide.
+        self.error_size = nn.Buffer(torch.ones(horizon, 1, 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "family": None}  # It holds lambdas.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.family = FAMILIES[self.likelihood.type if self.likelihood else LikelihoodType.Quantile]
+
+    @property
+    def capturable(self) -> bool:
+        """Whether the loss never waits for the device, as `torch.distributions` does."""
+        return self.likelihood is None or type(self.likelihood) is QuantileRegression
+
+    def forward(self, forecast: Forecast) -> Tensor:
+        """(B, H, C, P): the raw outputs that Darts expects, in the units of `forecast`."""
+        z, shift, scale = forecast.output, forecast.shift[..., None], forecast.scale[..., None]
+        if self.units == "none":
+            return z.to(scale.dtype)
+        if self.has_quantiles:
+            normal = math.sqrt(2) * (2 * self.levels - 1).erfinv()
+            z = (z + self.error_size * normal).sort(-1).values
+        if self.family.outputs is None:
+            return shift + scale * z
+        level = shift + scale * z[..., :1]
+        spread = scale * self.error_size * (softplus(z[..., 1:] + _SOFTPLUS_OF_ONE) + 1e-3)
+        if self.units != "location":
+            # A softplus whose bend is small beside the window's own variation.
+            bend = (scale / 4).clamp(min=_TINY)
+            level = level.relu() + bend * (softplus(-level.abs() / bend) + 1e-4)
+            spread = spread.maximum(1e-6 * level)
+        parts = (level, spread.clamp(min=_TINY))[: z.shape[-1]]
+        return torch.cat(self.family.outputs(*parts), -1)
+
+    def loss(self, forecast: Forecast, w: Windows, unit: Tensor) -> Tensor:
+        """The weighted mean loss of the observed targets, measured in `unit` (B, 1, C)."""
+        target, weight = w.future_target, w.weight
+        assert target is not None
+        usable = None if w.complete else observed(w)
+        if self.units in ("location", "scale") and not self._has_prior():
+            zero = forecast.shift if self.units == "location" else 0
+            per_unit = reciprocal(unit)
+            target = (target - zero) * per_unit
+            shift, scale = (forecast.shift - zero) * per_unit, forecast.scale * per_unit
+            forecast = Forecast(forecast.output, shift, scale)
+        if self.family.outputs is not None:
+            # A series that has been constant so far is forecast as certain, and teaches nothing.
+            varies = (forecast.scale > 0).expand_as(target)
+            usable = varies if usable is None else usable & varies
+            forecast = forecast._replace(scale=torch.where(forecast.scale > 0, forecast.scale, 1))
+        if usable is not None:
+            filler = self.family.support.filler
+            if self.likelihood and self.likelihood.type is LikelihoodType.Dirichlet:
+                usable, filler = usable.all(-1, keepdim=True), 1 / target.shape[-1]
+            target = torch.where(usable, target, filler)
+            share = usable / usable.to(target.dtype).mean().clamp(min=_TINY)
+            weight = share if weight is None else weight * share
+        return self._mean_loss(self(forecast), target, weight)
+
+    def _has_prior(self) -> bool:
+        """Priors are given in the data's units, so their loss cannot be rescaled."""
+        settings = vars(self.likelihood).items() if self.likelihood else ()
+        return any(
+            k.startswith("prior_") and k != "prior_strength" and v is not None for k, v in settings
+        )
+
+    def _mean_loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+        if not self.capturable:
+            if weight is not None and self.likelihood.type is LikelihoodType.Dirichlet:
+                weight = weight.mean(-1)  # It has one density for all the columns.
+            return self.likelihood.compute_loss(output, target, weight)
+        error = target.unsqueeze(-1) - output
+        if self.has_quantiles:
+            losses = torch.maximum(self.levels * error, (self.levels - 1) * error).sum(-1, True)
+        elif self.point_loss == "mse_mae":
+            losses = error.square() + 0.5 * error.abs()
+        else:
+            losses = error.square() if self.point_loss == "mse" else error.abs()
+        return (losses if weight is None else losses * weight.unsqueeze(-1)).mean()
+
+
+def observed(w: Windows) -> Tensor:
+    """(B, H, C): the targets that were observed, in columns that have a context."""
+    assert w.future_target is not None
+    return ~(w.future_target.isnan() | w.past_target.isnan().all(1, keepdim=True))

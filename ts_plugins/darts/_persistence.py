@@ -1,0 +1,134 @@
+"""Saving, loading and copying a Darts model, always with its weights."""
+
+import os
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from darts.models.forecasting.torch_forecasting_model import MixedCovariatesTorchModel
+
+from ._module import ForecastModule
+from ._schema import FORMAT_VERSION, check_format
+
+
+def _check_intact(path: str) -> None:
+    """PyTorch's files are archives with checksums, which its own reader does not verify."""
+    for file in (path, f"{path}.ckpt"):
+        if file == path or os.path.exists(file):
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    intact = archive.testzip() is None
+            except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
+                intact = False
+            if not intact:
+                raise ValueError(f"{file} is damaged, or is not a saved model. Save it again.")
+
+
+def _plain(x: Any) -> Any:
+    """Darts' safe loader of ensembles accepts arrays but not tensors."""
+    if not isinstance(x, torch.Tensor):
+        return x
+    return (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy()
+
+
+class Persistence(MixedCovariatesTorchModel):
+    """Darts' two files, written from the module, so that no trainer is needed."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**super().__getstate__(), "format_version": FORMAT_VERSION}
+        if self.model is not None:
+            weights = {name: _plain(x) for name, x in self.model.state_dict().items()}
+            state["module"] = dict(self.model.hparams), weights
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state.pop("format_version"))
+        saved = state.pop("module", None)
+        super().__setstate__(state)
+        if (
+            self.trainer_params.get("accelerator") in ("gpu", "cuda")
+            and not torch.cuda.is_available()
+        ):
+            self.to_cpu()
+        if saved is not None:
+            arguments, weights = saved
+            own = {
+                k: x for k, x in self.pl_module_params.items() if k in ("loss_fn", "torch_metrics")
+            }
+            with torch.random.fork_rng([]):
+                self.model = ForecastModule(**arguments, **own)
+            if weights["network.target.deviation"].dtype == np.float64:
+                self.model.double()
+            self.model.load_state_dict(
+                {k: torch.tensor(x) if isinstance(x, np.ndarray) else x for k, x in weights.items()}
+            )
+
+    def _checkpoint(self) -> dict[str, Any]:
+        checkpoint = {
+            "state_dict": self.model.state_dict(),
+            "hyper_parameters": dict(self.model.hparams),
+            "pytorch-lightning_version": pl.__version__,
+        }
+        self.model.on_save_checkpoint(checkpoint)
+        return checkpoint
+
+    def save(self, path: str | os.PathLike | None = None, clean: bool = False) -> None:
+        """Write the model to `path`, and its weights to `path` + ".ckpt".
+
+        A save that fails leaves earlier files as they were. With `clean`, the training series and
+        the trainer's settings are left out.
+        """
+        target = Path(self._default_save_path() + ".pt" if path is None else path)
+        weights = target.with_name(f"{target.name}.ckpt")
+        shell = object.__new__(type(self))
+        vars(shell).update(vars(self._clean() if clean else self), model=None)
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            torch.save(shell, Path(folder, "model"))
+            if self.model is None:
+                weights.unlink(missing_ok=True)
+            else:
+                torch.save(self._checkpoint(), Path(folder, "weights"))
+                Path(folder, "weights").replace(weights)
+            Path(folder, "model").replace(target)
+
+    @staticmethod
+    def load(
+        path: str | os.PathLike,
+        pl_trainer_kwargs: dict | None = None,
+        trusted: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Load what `save` wrote, on any device. The other arguments are as in Darts."""
+        path = os.fspath(path)
+        _check_intact(path)
+        kwargs.setdefault("map_location", "cpu")
+        model = MixedCovariatesTorchModel.load(path, pl_trainer_kwargs, trusted, **kwargs)
+        if model.model is None and model.train_sample is not None:
+            raise FileNotFoundError(
+                f"The weights of {path} are missing. Put {path}.ckpt beside it."
+            )
+        return model
+
+    def load_weights(self, path: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+        """Load the weights that `save` wrote into this model. The other arguments are as in Darts."""
+        _check_intact(os.fspath(path))
+        super().load_weights(os.path.abspath(path), *args, **kwargs)
+
+    def load_weights_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """As in Darts."""
+        before = dict(vars(self))
+        try:
+            with torch.random.fork_rng([]):
+                super().load_weights_from_checkpoint(*args, **{"map_location": "cpu", **kwargs})
+        except Exception:
+            self.__dict__ = before
+            raise
+
+    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> ForecastModule:
+        # Building the module draws starting weights, which must not move the user's generator.
+        with torch.random.fork_rng([]):
+            return super()._load_from_checkpoint(*args, **{"map_location": "cpu", **kwargs})

@@ -1,0 +1,16 @@
+"""The machinery of fast training and inference. It knows PyTorch, and no host or architecture."""
+
+from ._averaging import RunningAverage
+from ._devices import explain_out_of_memory, has_native_bf16
+from ._replay import ReplayedStep
+from ._windows import Selection, Windows, WindowStore
+
+__all__ = [
+    "ReplayedStep",
+    "RunningAverage",
+    "Selection",
+    "WindowStore",
+    "Windows",
+    "explain_out_of_memory",
+    "has_native_bf16",
+]

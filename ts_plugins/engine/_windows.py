@@ -1,0 +1,108 @@
+"""Series that stay on the device, and the windows gathered from them by index."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Windows(NamedTuple):
+    """A batch in the data's own units. NaN is a gap."""
+
+    past_target: Tensor  # (B, L, C)
+    past_covariates: Tensor | None = None  # (B, L, X), longer for a forecast beyond the chunk
+    future_covariates: Tensor | None = None  # (B, L + H, F), likewise
+    static_covariates: Tensor | None = None  # (B, 1 or C, S)
+    span: Tensor | None = None  # (B, C), the range of the series up to the origin
+    phase: Tensor | None = None  # (B,)
+    complete: bool = False  # True promises that there is no gap
+    future_target: Tensor | None = None  # (B, H, C), in training only
+    weight: Tensor | None = None  # (B, H, 1 or C)
+    unit: Tensor | None = None  # (B, 1, C), the deviation of the window's whole series
+
+    def inputs(self) -> tuple:
+        """What a forecast may read."""
+        return self[:7]
+
+    def map(self, function: Any) -> "Windows":
+        """Apply a function to each tensor."""
+        return self._make(function(x) if isinstance(x, Tensor) else x for x in self)
+
+
+@dataclass(eq=False)
+class WindowStore:
+    """All the series, end to end in one table, so that memory grows with the data alone."""
+
+    rows: Tensor  # (rows, K): the columns of every role side by side
+    columns: dict[str, slice]  # where "target", "past", "future" and "weight" are
+    offsets: Tensor  # the rows of a window, counted from its origin
+    context: int
+    horizon: int
+    origins: Tensor  # (N,), the row after each window's context
+    series: Tensor  # (N,), each window's series
+    span: Tensor  # (N, C)
+    latest: Tensor | None  # (N, K), the last observation before each origin; None without gaps
+    phase: Tensor | None  # (N,)
+    static: Tensor | None  # (series, 1 or C, S)
+    unit: Tensor | None  # (series, 1, C); None where the targets' future is not to be read
+    _placed: "WindowStore | None" = field(default=None, init=False)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
+
+    def near(self, device: torch.device) -> "WindowStore":
+        """A copy on `device`, kept until `release`. Data too large for it stays on the host."""
+        if self._placed is None:
+            tensors = self._tensors()
+            size = sum(x.nbytes for x in tensors.values())
+            if device.type == "cuda" and size > torch.cuda.mem_get_info(device)[0] // 4:
+                device = self.rows.device
+            moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
+            self._placed = replace(self, **moved)
+        return self._placed
+
+    def release(self) -> None:
+        """Free the copy on the device."""
+        self._placed = None
+
+    def gather(self, ids: Tensor) -> Windows:
+        """The windows with these numbers. Shapes are static, and nothing waits for the device."""
+        L = self.context
+        index = self.origins[ids].unsqueeze(1) + self.offsets
+        block = self.rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+        if self.latest is not None:
+            empty = block[:, :L].isnan().all(1)
+            block[:, 0] = torch.where(empty, self.latest[ids], block[:, 0])
+
+        def role(name: str, start: int, stop: int | None) -> Any:
+            return block[:, start:stop, self.columns[name]] if name in self.columns else None
+
+        series = self.series[ids]
+        return Windows(
+            past_target=role("target", 0, L),
+            past_covariates=role("past", 0, -self.horizon),
+            future_covariates=role("future", 0, None),
+            static_covariates=None if self.static is None else self.static[series],
+            span=self.span[ids],
+            phase=None if self.phase is None else self.phase[ids],
+            complete=self.latest is None,
+            future_target=None if self.unit is None else role("target", L, None),
+            weight=role("weight", L, None),
+            unit=None if self.unit is None else self.unit[series],
+        )
+
+
+class Selection:
+    """A batch that is still only window numbers. `edits` replace parts of what is gathered."""
+
+    def __init__(self, store: WindowStore, ids: Tensor, edits: dict | None = None) -> None:
+        self.store, self.ids, self.edits = store, ids, edits or {}
+
+    def gather(self, device: torch.device) -> Windows:
+        """The windows, on `device`."""
+        store = self.store.near(device)
+        windows = store.gather(self.ids.to(store.rows.device, non_blocking=True))
+        if self.edits or store.rows.device != device:
+            return windows._replace(**self.edits).map(lambda x: x.to(device))
+        return windows

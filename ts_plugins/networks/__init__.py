@@ -1,0 +1,39 @@
+"""The architectures, as plain PyTorch modules.
+
+Shape legend, for the whole package: B batch, L context, H horizon, C targets, D width,
+P distribution parameters, X past covariates, F future covariates, S static covariates.
+"""
+
+from ._autoformer import Autoformer, AutoformerConfig
+from ._base import Inputs, Network, NetworkConfig, Shapes
+from ._emaformer import EMAformer, EMAformerConfig
+from ._fedformer import FEDformer, FEDformerConfig
+from ._informer import Informer, InformerConfig
+from ._itransformer import ITransformer, ITransformerConfig
+from ._patchtst import PatchTST, PatchTSTConfig
+from ._rope import RoPETransformer, RoPETransformerConfig
+from ._surround import Forecast, Surround, SurroundConfig
+
+__all__ = [
+    "Autoformer",
+    "AutoformerConfig",
+    "EMAformer",
+    "EMAformerConfig",
+    "FEDformer",
+    "FEDformerConfig",
+    "Forecast",
+    "ITransformer",
+    "ITransformerConfig",
+    "Informer",
+    "InformerConfig",
+    "Inputs",
+    "Network",
+    "NetworkConfig",
+    "PatchTST",
+    "PatchTSTConfig",
+    "RoPETransformer",
+    "RoPETransformerConfig",
+    "Shapes",
+    "Surround",
+    "SurroundConfig",
+]

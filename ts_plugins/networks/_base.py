@@ -1,0 +1,128 @@
+"""What every architecture takes, gives and derives from."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..arguments import check_fields
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The sizes that the data gives a network.
+
+    `locations` counts the leading distribution parameters that move with the level of the series,
+    and `shift` the steps skipped between context and horizon.
+    """
+
+    context: int
+    horizon: int
+    targets: int = 1
+    past: int = 0
+    future: int = 0
+    static: int = 0
+    parameters: int = 1
+    locations: int = 1
+    shift: int = 0
+
+    def as_parameters(self, level: Tensor) -> Tensor:
+        """(B, H, C) -> (B, H, C, P): `level` in each location parameter and zero in the rest."""
+        located = level.unsqueeze(-1).expand(-1, -1, -1, self.locations)
+        others = self.parameters - self.locations
+        return nn.functional.pad(located, (0, others)) if others else located
+
+
+def join(*tensors: Tensor | None) -> Tensor | None:
+    """Concatenate the features of those tensors that are there."""
+    present = [tensor for tensor in tensors if tensor is not None]
+    return torch.cat(present, -1) if present else None
+
+
+class Inputs(NamedTuple):
+    """A batch of normalised, finite windows. Only `past_target` is always there."""
+
+    past_target: Tensor  # (B, L, C)
+    past_covariates: Tensor | None = None  # (B, L, X)
+    future_covariates: Tensor | None = None  # (B, L + H, F)
+    static_covariates: Tensor | None = None  # (B, C, S)
+    gap_flags: Tensor | None = None  # (B, L, C), 1 where the target was not observed
+    blank: Tensor | None = None  # (B, L, C), True where no covariate was observed either
+    phase: Tensor | None = None  # (B,), steps from a fixed origin to the first forecast step
+    positions: Tensor | None = None  # (B, L + H), elapsed time of irregular samples, in steps
+
+    def values(self) -> Tensor:
+        """(B, L, 2C): the targets, then their gap flags."""
+        flags = torch.zeros_like(self.past_target) if self.gap_flags is None else self.gap_flags
+        return torch.cat([self.past_target, flags], -1)
+
+    def known(self, start: int, stop: int | None = None) -> Tensor | None:
+        """The future covariates of some steps, counted from the start of the context."""
+        return None if self.future_covariates is None else self.future_covariates[:, start:stop]
+
+    def context_covariates(self) -> Tensor | None:
+        """(B, L, X + F): both kinds of time-varying covariate over the context."""
+        return join(self.past_covariates, self.known(0, self.past_target.shape[1]))
+
+    def folded(self) -> "Inputs":
+        """The same windows with one target each: B becomes B C, and C becomes 1."""
+        C = self.past_target.shape[-1]
+
+        def fold(name: str, x: Tensor) -> Tensor:
+            if name in ("past_target", "gap_flags", "blank"):
+                return x.transpose(1, 2).flatten(0, 1).unsqueeze(-1)
+            if name == "static_covariates":
+                return x.flatten(0, 1).unsqueeze(1)
+            return x.unsqueeze(1).expand(-1, C, *x.shape[1:]).flatten(0, 1)
+
+        return self._replace(**{k: fold(k, x) for k, x in self._asdict().items() if x is not None})
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NetworkConfig:
+    """The base of every architecture's arguments, which both hosts' classes inherit."""
+
+    def check(self, context: int) -> None:
+        """Refuse impossible settings by name. Subclasses add the rules that span arguments."""
+        check_fields(self)
+
+
+class Network(nn.Module):
+    """An architecture: normalised :class:`Inputs` in, a (B, H, C, P) forecast out.
+
+    A subclass names its `config_class`, builds its layers from `self.shapes` and `self.config`,
+    and implements `forecast`. If its config has `channel_independent` set, it sees one target at
+    a time, and `self.shapes.targets` is 1.
+    """
+
+    config_class: ClassVar[type[NetworkConfig]] = NetworkConfig
+
+    def __init__(self, shapes: Shapes, config: NetworkConfig | None = None) -> None:
+        super().__init__()
+        self.config: Any = config or self.config_class()
+        self.config.check(shapes.context)
+        self.folds = shapes.targets if getattr(self.config, "channel_independent", False) else 1
+        self.shapes = replace(shapes, targets=shapes.targets // self.folds)
+
+    @property
+    def activations(self) -> int:
+        """About how many numbers one layer holds for a window; it sizes inference batches."""
+        return self.folds * self.tokens * getattr(self.config, "d_model", 64)
+
+    @property
+    def tokens(self) -> int:
+        """How many tokens a window has."""
+        return self.shapes.context + self.shapes.horizon
+
+    def forward(self, x: Inputs | Tensor) -> Tensor:
+        """Forecast from `Inputs`, or from a bare (B, L, C) tensor of targets."""
+        x = Inputs(x) if isinstance(x, Tensor) else x
+        shapes = self.shapes
+        y = self.forecast(x.folded() if self.folds > 1 else x)
+        y = y.reshape(-1, self.folds, shapes.horizon, shapes.targets, shapes.parameters)
+        return y.transpose(1, 2).flatten(2, 3)
+
+    def forecast(self, x: Inputs) -> Tensor:
+        """(B, H, C, P), or any shape with the same order in memory."""
+        raise NotImplementedError

@@ -1,0 +1,111 @@
+"""Arguments that several architectures share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..arguments import Count, Positive, Rate
+from ._base import NetworkConfig
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class EncoderConfig(NetworkConfig):
+    """
+    Parameters
+    ----------
+    d_model : int
+        Width of the tokens.
+    num_encoder_layers : int
+        Number of encoder layers.
+    dim_feedforward : int
+        Hidden width of each layer's feed-forward block.
+    dropout : float
+        Dropout rate of the embeddings, the mixing blocks' outputs and the feed-forward blocks.
+    activation : {"gelu", "relu"}
+        Activation of the feed-forward blocks.
+    """
+
+    d_model: Positive = 32
+    num_encoder_layers: Positive = 2
+    dim_feedforward: Positive = 64
+    dropout: Rate = 0.1
+    activation: Literal["gelu", "relu"] = "gelu"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class HeadsConfig(EncoderConfig):
+    """
+    Parameters
+    ----------
+    nhead : int
+        Number of heads. It must divide `d_model`.
+    """
+
+    nhead: Positive = 2
+
+    def check(self, context: int) -> None:
+        super().check(context)
+        if self.d_model % self.nhead:
+            raise ValueError(f"`nhead` ({self.nhead}) must divide `d_model` ({self.d_model}).")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DecoderConfig(EncoderConfig):
+    """
+    Parameters
+    ----------
+    num_decoder_layers : int
+        Number of decoder layers.
+    channel_independent : bool
+        Forecast each target column from its own past, with shared weights. With False, as in the
+        papers, a token holds all the columns of a step, so they affect each other.
+    """
+
+    num_decoder_layers: Positive = 1
+    channel_independent: bool = True
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class EMAEmbeddingConfig(EncoderConfig):
+    """
+    Parameters
+    ----------
+    ema_embedding : bool
+        Pass the encoder's embedded tokens through EMAformer's gated moving average.
+    """
+
+    ema_embedding: bool = False
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LabelConfig(EMAEmbeddingConfig, DecoderConfig):
+    """
+    Parameters
+    ----------
+    label_length : int or None
+        How many of the newest context steps start the decoder's input. None is half the context.
+    """
+
+    label_length: Count | None = None
+
+    def label_steps(self, context: int) -> int:
+        """The decoder's start length for a given context."""
+        return context // 2 if self.label_length is None else self.label_length
+
+    def check(self, context: int) -> None:
+        super().check(context)
+        if self.label_steps(context) > context:
+            raise ValueError(
+                f"`label_length` ({self.label_length}) must not exceed "
+                f"`input_chunk_length` ({context})."
+            )
+
+
+def check_patches(length: int, stride: int) -> None:
+    """Refuse patches that would skip steps."""
+    if stride > length:
+        raise ValueError(
+            f"`patch_stride` ({stride}) must not exceed `patch_length` ({length}), "
+            "or some steps would go unread."
+        )

@@ -1,0 +1,197 @@
+"""An encoder-decoder Transformer with rotary positions and time decay."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ..arguments import Positive
+from ._base import Inputs, Network, Shapes, join
+from ._configs import HeadsConfig, LabelConfig, check_patches
+from .layers.attention import Attention, CrossBlock, SelfBlock
+from .layers.dropout import Dropout
+from .layers.ema import optional_ema
+from .layers.embedding import Covariates, Patches, angles, sinusoid, with_placeholders
+from .layers.precision import widen
+from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
+
+# Finite, so that a query whose keys are all gaps still has something to attend to.
+_HIDDEN = -1e4
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RoPETransformerConfig(LabelConfig, HeadsConfig):
+    """
+    Parameters
+    ----------
+    positional_encoding : {"rope", "sinusoidal"}
+        Rotate queries and keys in every layer, or add sinusoids to the tokens once.
+    time_decay : {"scale", "bias", None}
+        How the encoder favours recent steps: a learned ramp on the inputs of keys and values, a
+        learned penalty on the logits that grows with a key's age, or not at all.
+    patch_length : int
+        Steps in an encoder token.
+    patch_stride : int or None
+        Steps between the starts of patches. None is half of `patch_length`.
+    """
+
+    positional_encoding: Literal["rope", "sinusoidal"] = "rope"
+    time_decay: Literal["scale", "bias"] | None = "scale"
+    patch_length: Positive = 1
+    patch_stride: Positive | None = None
+
+    def check(self, context: int) -> None:
+        super().check(context)
+        check_patches(self.patch_length, self.patch_stride or 1)
+        if self.positional_encoding == "rope" and self.d_model // self.nhead % 2:
+            raise ValueError(
+                f"Rotary positions turn pairs of features, so `d_model` ({self.d_model}) / "
+                f"`nhead` ({self.nhead}) must be even."
+            )
+
+
+def rotate(x: Tensor, positions: Tensor) -> Tensor:
+    """Turn features i and i + e/2 of each head of (B, heads, n, e) by their position's angle."""
+    angle = angles(positions[:, None, -x.shape[2] :], x.shape[-1])
+    cos, sin = angle.cos().to(x.dtype), angle.sin().to(x.dtype)
+    swapped = x.roll(x.shape[-1] // 2, -1)
+    return torch.addcmul(x * torch.cat([cos, cos], -1), swapped, torch.cat([-sin, sin], -1))
+
+
+class RotaryAttention(Attention):
+    """Attention whose scores depend on positions only through their differences."""
+
+    def prepare(
+        self, q: Tensor, k: Tensor, at: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        q, k = super().prepare(q, k)
+        return (q, k) if at is None else (rotate(q, at[0]), rotate(k, at[1]))
+
+
+class DecayingBlock(CrossBlock):
+    """The encoder's self-attention, with either kind of time decay or none."""
+
+    def __init__(self, config: RoPETransformerConfig, tokens: int, context: int) -> None:
+        super().__init__(config.d_model, RotaryAttention(config.nhead))
+        ramp = torch.linspace(1.0, 0.8, tokens).flip(0).unsqueeze(-1)
+        slopes = torch.logspace(math.log10(0.1 / context), math.log10(4 / context), config.nhead)
+        self.scale = nn.Parameter(ramp) if config.time_decay == "scale" else None
+        self.slopes = nn.Parameter(slopes.expm1().log()) if config.time_decay == "bias" else None
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, age: Tensor, bias: Tensor | None, **options: Any
+    ) -> Tensor:
+        if self.slopes is not None:
+            decay = -nn.functional.softplus(self.slopes)[:, None, None] * age[:, None, None]
+            bias = decay if bias is None else bias + decay
+        memory = x if self.scale is None else x * self.scale.to(x.dtype)
+        return super().forward(x, memory, bias=bias, **options)
+
+
+class PatchEmbedding(nn.Module):
+    """Embeds each channel's patch by its own map, then projects them together."""
+
+    def __init__(self, channels: int, length: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(channels, length, length) / math.sqrt(length))
+        self.project = nn.Linear(channels * length, width)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return self.project(torch.einsum("bnkp,kpe->bnke", patches, self.weight).flatten(2))
+
+
+class RoPETransformer(Network):
+    """An encoder-decoder with rotary positions, which leaves gaps out of its attention.
+
+    `Inputs.positions` may give the real-valued times of irregular samples.
+
+    References
+    ----------
+    Su et al., "RoFormer: Enhanced Transformer with Rotary Position Embedding", 2021.
+
+    Examples
+    --------
+    >>> times = torch.rand(5, 30).cumsum(1)
+    >>> network = RoPETransformer(Shapes(context=24, horizon=6, targets=2))
+    >>> network(Inputs(torch.randn(5, 24, 2), positions=times)).shape
+    torch.Size([5, 6, 2, 1])
+    """
+
+    config_class = RoPETransformerConfig
+    grid: Tensor
+
+    def __init__(self, shapes: Shapes, config: RoPETransformerConfig | None = None) -> None:
+        super().__init__(shapes, config)
+        shapes, c = self.shapes, self.config
+        L, H, C, D = shapes.context, shapes.horizon, shapes.targets, c.d_model
+        varying = shapes.past + shapes.future
+        self.label = c.label_steps(L)
+        grid = torch.cat([torch.arange(L), L + shapes.shift + torch.arange(H)])
+        self.register_buffer("grid", grid.unsqueeze(0), persistent=False)
+
+        self.patches = None
+        if c.patch_length > 1:
+            self.patches = Patches(L, c.patch_length, c.patch_stride or c.patch_length // 2)
+            self.embedding: nn.Module = PatchEmbedding(2 * C + varying, c.patch_length, D)
+        else:
+            self.embedding = nn.Linear(2 * C, D)
+        self.embedding_norm = nn.LayerNorm(D)
+        self.covariates = Covariates(0 if self.patches else varying, shapes, D)
+        self.ema = optional_ema(c.ema_embedding, D)
+        self.dropout = Dropout(c.dropout)
+        self.encoder = nn.ModuleList(
+            EncoderLayer(c, DecayingBlock(c, self.patches.count if self.patches else L, L))
+            for _ in range(c.num_encoder_layers)
+        )
+        self.decoder_embedding = nn.Sequential(nn.Linear(2 * C, D), nn.LayerNorm(D))
+        self.decoder_covariates = Covariates(shapes.future, shapes, D)
+        self.decoder = Decoder(
+            H,
+            (
+                DecoderLayer(
+                    c,
+                    SelfBlock(D, RotaryAttention(c.nhead, causal=True)),
+                    CrossBlock(D, RotaryAttention(c.nhead)),
+                )
+                for _ in range(c.num_decoder_layers)
+            ),
+        )
+        self.head = nn.Linear(D, C * shapes.parameters)
+
+    def _enter(self, tokens: Tensor, at: Tensor) -> Tensor:
+        if self.config.positional_encoding == "sinusoidal":
+            tokens = tokens + sinusoid(at, tokens.shape[-1]).to(tokens.dtype)
+        return self.dropout(tokens)
+
+    def _options(self, queries: Tensor, keys: Tensor, hidden: Tensor | None) -> dict[str, Any]:
+        return {
+            "at": (queries, keys) if self.config.positional_encoding == "rope" else None,
+            "bias": None if hidden is None else hidden[:, None, None].to(keys.dtype) * _HIDDEN,
+        }
+
+    def forecast(self, x: Inputs) -> Tensor:
+        L, H = self.shapes.context, self.shapes.horizon
+        times = self.grid if x.positions is None else x.positions
+        times = (times - times[:, :1]).to(widen(x.past_target).dtype)
+        blank = None if x.blank is None else x.blank.all(-1, keepdim=True)
+
+        features, varying, at, hidden = x.values(), x.context_covariates(), times[:, :L], blank
+        if self.patches is not None:
+            features, at = self.patches(join(features, varying)), at[:, self.patches.steps[:, -1]]
+            hidden = None if blank is None else self.patches(blank).all(-1)
+        hidden = None if hidden is None else hidden[..., 0]
+        memory = self.covariates(self.embedding_norm(self.embedding(features)), varying, x)
+        memory = self._enter(self.ema(memory), at)
+        for layer in self.encoder:
+            memory = layer(memory, age=times[:, L - 1 : L] - at, **self._options(at, at, hidden))
+
+        ahead = times[:, L - self.label :]
+        skipped = None if blank is None else with_placeholders(blank.float(), self.label, H)[..., 0]
+        tokens = self.decoder_embedding(with_placeholders(x.values(), self.label, H))
+        tokens = self._enter(self.decoder_covariates(tokens, x.known(L - self.label), x), ahead)
+        own, cross = self._options(ahead, ahead, skipped), self._options(ahead, at, hidden)
+        return self.head(self.decoder(tokens, memory, own, cross))

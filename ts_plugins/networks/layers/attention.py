@@ -1,0 +1,100 @@
+"""Softmax attention, and the input and output maps around any mixing rule."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .precision import widen, without_autocast
+
+
+class SelfBlock(nn.Module):
+    """Maps tokens to queries, keys and values in one product, mixes them and maps them back."""
+
+    def __init__(
+        self, d_model: int, mix: nn.Module, width: int = 0, parts: int = 3, bias: bool = True
+    ) -> None:
+        super().__init__()
+        width = width or d_model
+        self.parts = parts
+        self.project = nn.Linear(d_model, parts * width)
+        self.mix = mix
+        self.output = nn.Linear(width, d_model, bias=bias)
+
+    def forward(self, x: Tensor, **options: Any) -> Tensor:
+        return self.output(self.mix(*self.project(x).chunk(self.parts, -1), **options))
+
+
+class CrossBlock(nn.Module):
+    """Like :class:`SelfBlock`, with the keys and values taken from other tokens."""
+
+    def __init__(self, d_model: int, mix: nn.Module, width: int = 0) -> None:
+        super().__init__()
+        width = width or d_model
+        self.query = nn.Linear(d_model, width)
+        self.key_value = nn.Linear(d_model, 2 * width)
+        self.mix = mix
+        self.output = nn.Linear(width, d_model)
+
+    def forward(self, x: Tensor, memory: Tensor, **options: Any) -> Tensor:
+        return self.output(self.mix(self.query(x), *self.key_value(memory).chunk(2, -1), **options))
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """(B, n, D) -> (B, heads, n, D / heads)."""
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    """(B, heads, n, e) -> (B, n, heads e)."""
+    return x.transpose(1, 2).flatten(2)
+
+
+def logits(q: Tensor, k: Tensor) -> Tensor:
+    """Scaled products of every query with every key."""
+    return q / math.sqrt(q.shape[-1]) @ k.mT
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, causal: bool = False
+) -> Tensor:
+    """Fused attention over heads that are already split."""
+    fused = nn.functional.scaled_dot_product_attention
+    if not q.is_cpu:
+        return fused(q, k, v, bias, is_causal=causal)
+    # The CPU kernel's backward pass is several times slower in bfloat16 than in float32.
+    with without_autocast(q):
+        return fused(widen(q), widen(k), widen(v), bias, is_causal=causal).to(v.dtype)
+
+
+class Attention(nn.Module):
+    """Multi-head scaled dot-product attention, with an optional `bias` on the logits."""
+
+    def __init__(self, heads: int, causal: bool = False) -> None:
+        super().__init__()
+        self.heads, self.causal = heads, causal
+
+    def prepare(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        """The queries and keys as they are compared: (B, heads, n, e) each."""
+        return split_heads(q, self.heads), split_heads(k, self.heads)
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, **options: Any
+    ) -> Tensor:
+        q, k = self.prepare(q, k, **options)
+        causal = self.causal
+        if causal and bias is not None:  # The fused kernels take one or the other.
+            bias, causal = bias + self._causal_bias(q), False
+        return merge_heads(attend(q, k, split_heads(v, self.heads), bias, causal))
+
+    def weights(self, q: Tensor, k: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+        """(B, heads, queries, keys): the weights that `forward` never forms."""
+        scores = logits(*self.prepare(q, k, **options))
+        if self.causal:
+            scores = scores + self._causal_bias(scores)
+        return (scores if bias is None else scores + bias).softmax(-1)
+
+    @staticmethod
+    def _causal_bias(q: Tensor) -> Tensor:
+        return torch.full((q.shape[2], q.shape[2]), -math.inf, device=q.device).triu(1)

@@ -1,0 +1,92 @@
+"""From windows to tokens."""
+
+import torch
+from torch import Tensor, nn
+
+from .._base import Inputs, Shapes
+
+
+def angles(positions: Tensor, width: int) -> Tensor:
+    """(...) -> (..., ceil(width / 2)): position / 10000^(2i / width)."""
+    exponents = torch.arange(0, width, 2, device=positions.device) / width
+    return positions.unsqueeze(-1) * 10_000.0**-exponents
+
+
+def sinusoid(positions: Tensor, width: int) -> Tensor:
+    """(...) -> (..., width): sines in the even features and cosines in the odd ones."""
+    angle = angles(positions, width)
+    return torch.stack([angle.sin(), angle.cos()], -1).flatten(-2)[..., :width]
+
+
+class Sinusoid(nn.Module):
+    """Adds the sinusoids of positions 0, 1, ... to tokens."""
+
+    table: Tensor
+
+    def __init__(self, length: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("table", sinusoid(torch.arange(length), width), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.table.to(x.dtype)
+
+
+class CircularConv(nn.Linear):
+    """A convolution along time that wraps around, as one matrix product."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, bias: bool = False) -> None:
+        super().__init__(kernel * inputs, outputs, bias=bias)
+        self.shifts = range(kernel // 2, kernel // 2 - kernel, -1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        n = x.shape[1]
+        taps = [x.roll(shift % n, 1) if shift % n else x for shift in self.shifts]
+        return super().forward(torch.cat(taps, -1))
+
+
+class Patches(nn.Module):
+    """(B, L, K) -> (B, patches, K, length), padded at both ends with the edge values."""
+
+    steps: Tensor
+
+    def __init__(self, context: int, length: int, stride: int) -> None:
+        super().__init__()
+        steps = torch.arange(min(context - length, 0), context + stride).clamp(0, context - 1)
+        self.register_buffer("steps", steps.unfold(0, length, stride).clone(), persistent=False)
+        self.count = len(self.steps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, self.steps].mT
+
+
+class Add(nn.Module):
+    """Adds a linear embedding of features that may be absent to tokens."""
+
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(features, width, bias=False) if features else None
+
+    def forward(self, tokens: Tensor, features: Tensor | None) -> Tensor:
+        return tokens if self.embed is None else tokens + self.embed(features)
+
+
+def static_row(x: Inputs) -> Tensor | None:
+    """(B, 1, C S): all the static covariates, ready to broadcast over tokens."""
+    return None if x.static_covariates is None else x.static_covariates.flatten(1).unsqueeze(1)
+
+
+class Covariates(nn.Module):
+    """Adds embedded time-varying and static covariates to tokens."""
+
+    def __init__(self, varying: int, shapes: Shapes, width: int) -> None:
+        super().__init__()
+        self.varying = Add(varying, width)
+        self.static = Add(shapes.targets * shapes.static, width)
+
+    def forward(self, tokens: Tensor, varying: Tensor | None, x: Inputs) -> Tensor:
+        return self.static(self.varying(tokens, varying), static_row(x))
+
+
+def with_placeholders(values: Tensor, label: int, horizon: int) -> Tensor:
+    """A decoder's input: the last `label` steps of `values`, then `horizon` zeros."""
+    return nn.functional.pad(values, (0, 0, 0, horizon))[:, values.shape[1] - label :]
