@@ -84,7 +84,9 @@ def plain(value: Any) -> Any:
     """NumPy values, as a grid search hands them over, in Python's own types."""
     if isinstance(value, list | tuple):
         return type(value)(map(plain, value))
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    return (
+        value.tolist() if isinstance(value, np.number | np.bool_ | np.str_ | np.ndarray) else value
+    )
 
 
 def values_of(arguments: Any, declaration: type) -> dict[str, Any]:

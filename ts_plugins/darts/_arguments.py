@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from ..arguments import Count, Magnitude, Positive, Rate
 
+LEARNING_RATE = 3e-3
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TrainingConfig:
@@ -23,7 +25,7 @@ class TrainingConfig:
         Loss of a point forecast, in units of each series' and column's standard deviation.
         "mse_mae" is MSE + 0.5 MAE.
     weight_averaging : float
-        Rate of a running average of the weights, which validation and forecasts use. 0 turns it off.
+        Rate of a running average of the weights, which validation and forecasts use. 0 is none.
     lr_schedule : {"constant", "cosine"}
         How the learning rate moves from step to step after the warm-up.
     warmup_steps : int
@@ -70,7 +72,7 @@ class DartsKeywords:
     optimizer_cls : type or None
         The optimiser. None is Adam.
     optimizer_kwargs : dict or None
-        Its arguments, such as ``{"lr": 1e-3}``.
+        Its arguments. For Adam, ``"lr"`` is 3e-3 unless it is given here.
     lr_scheduler_cls : type or None
         A PyTorch scheduler, in place of `lr_schedule` and `warmup_steps`.
     lr_scheduler_kwargs : dict or None

@@ -58,7 +58,7 @@ class NetworkModel(Inference, Persistence, SurroundConfig, TrainingConfig, Darts
         self.check(given["input_chunk_length"])  # The config's, which covers all the fields.
         if given["lr_scheduler_cls"] and (self.warmup_steps or self.lr_schedule != "constant"):
             raise ValueError(
-                "`lr_scheduler_cls` replaces `lr_schedule` and `warmup_steps`. Set one or the other."
+                "`lr_scheduler_cls` replaces `lr_schedule` and `warmup_steps`. Choose one."
             )
         given["work_dir"] = os.fspath(given["work_dir"] or os.path.abspath(DEFAULT_DARTS_FOLDER))
         with warnings.catch_warnings():  # Darts would add warning filters for good.

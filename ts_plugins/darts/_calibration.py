@@ -70,7 +70,7 @@ def set_statistics(network: Surround, dataset: TorchTrainingDataset, sample: Sam
     settled = network.target.deviation > 0
     for role, values in rows.items():
         getattr(network, role).calibrate(values)
-    typical = moments(_whole(w))[1].square().mean(0).sqrt()
+    typical = moments(_whole(w)[:: 1 + len(w.past_target) // 512])[1].square().mean(0).sqrt()
     least = torch.where(ranges > 0, ranges, torch.inf).amin(0).nan_to_num(posinf=0)
     for buffer, value in ((network.typical_deviation, typical), (network.least_range, least)):
         buffer.copy_(torch.where(settled, buffer, value))

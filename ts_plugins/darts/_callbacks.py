@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from ._datasets import TrainingWindows
 
-MOST_ROUNDS = 30
+MOST_ROUNDS = 24
 _PATIENCE = 4
 # A round must improve on the best by this share to reset the patience.
 _PROGRESS = 1e-3
@@ -21,7 +21,7 @@ MOST_EPOCHS = MOST_ROUNDS + math.ceil(_CLOSING_SHARE * MOST_ROUNDS)
 
 
 def steps_in_a_round(batches: int) -> int:
-    """About an epoch, but long enough to be worth a validation and short enough to catch the best."""
+    """About an epoch, but worth a validation, and short enough to catch the best weights."""
     return min(max(batches, 20), max(100, batches // MOST_ROUNDS))
 
 
@@ -35,7 +35,7 @@ class HeldOut:
         self.linear_start: Tensor | None = None
 
     def admit(self, module: Any) -> None:
-        """Solve the linear start on all the windows, and draw a third of each batch from the newest."""
+        """Take the linear start of all the windows, and train on them, favouring the newest."""
         if self.linear_start is not None:
             module.network.linear_skip.restart(self.linear_start)
         rng, size = np.random.default_rng(0), len(self.training)

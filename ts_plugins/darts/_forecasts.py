@@ -73,6 +73,8 @@ def as_series(values: np.ndarray, dataset: InferenceWindows, likelihood: Any) ->
                 _time_index=axes[key][step : step + n],
                 _values=values[len(forecasts)].astype(series.dtype, copy=False),
                 _attrs=dict(template._attrs),
+                _start_time=None,
+                _end_time=None,
             )
             forecasts.append(forecast)
     return forecasts

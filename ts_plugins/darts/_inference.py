@@ -1,12 +1,14 @@
 """The Darts model's side of `predict` and of backtests."""
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
 from darts import TimeSeries
+from darts.utils.historical_forecasts import _process_historical_forecast_input
 from tqdm.auto import tqdm
 
 from ..arguments import Positive, check
@@ -30,6 +32,8 @@ class _NoTrainer:
 class Inference(Training):
     """Forecasts in large batches, straight from the series."""
 
+    trainer: pl.Trainer | None
+
     def _windows_at(
         self,
         n: int,
@@ -44,6 +48,13 @@ class Inference(Training):
         roles = by_role(target=series, past=past_covariates, future=future_covariates)
         reading = Reading(self._schema_for(roles), roles, origins, self._lengths(n), training=False)
         return InferenceWindows(reading)
+
+    def _windows_of(
+        self, n: int, series: Any, past: Any, future: Any, origins: Sequence[np.ndarray]
+    ) -> InferenceWindows:
+        """`_windows_at`, for series that still lack their stored and generated covariates."""
+        series, past, future = _process_historical_forecast_input(self, series, past, future, n)
+        return self._windows_at(n, series, past, future, origins)
 
     def _build_inference_dataset(
         self,
@@ -96,7 +107,7 @@ class Inference(Training):
             dataset.store.release()
 
     def _paths(self, dataset: InferenceWindows, n: int, draw: Draw, paths: int = 1) -> np.ndarray:
-        """(N, n, columns, paths): forecasts in which `draw` turns each chunk's outputs into values."""
+        """(N, n, columns, paths): forecasts, where `draw` turns a chunk's outputs into values."""
         module, size = self.model, self._inference_batch_size()
 
         def step(batch: Selection) -> torch.Tensor:
@@ -129,10 +140,13 @@ class Inference(Training):
         )
         return self._init_trainer(arguments, max_epochs=1)
 
+    # Darts seeds PyTorch here and again in `predict_from_dataset`, which takes a millisecond.
+    predict = Training.predict.__wrapped__
+
+    @wraps(Training.predict_from_dataset)
     def predict_from_dataset(
         self, n: int, dataset: Any, trainer: pl.Trainer | None = None, *args: Any, **kwargs: Any
     ) -> Any:
-        """As in Darts."""
         if trainer is not None and trainer.world_size > 1:
             trainer = None
         configured = (
@@ -142,10 +156,13 @@ class Inference(Training):
             or any(self.trainer_params.get(feature) for feature in _TRAINER_FEATURES)
             or self.trainer_params.get("accelerator", "auto") not in ("auto", "cpu", "gpu", "cuda")
         )
-        if isinstance(dataset, InferenceWindows) and not configured:
-            return super().predict_from_dataset(n, dataset, _NoTrainer(), *args, **kwargs)
-        with quiet(self.model_params["show_warnings"]), explain_out_of_memory():
-            return super().predict_from_dataset(n, dataset, trainer, *args, **kwargs)
+        seeded = Training.predict_from_dataset
+        if configured or not isinstance(dataset, InferenceWindows):
+            with quiet(self.model_params["show_warnings"]), explain_out_of_memory():
+                return seeded(self, n, dataset, trainer, *args, **kwargs)
+        draws = args or self.likelihood is not None or kwargs.get("mc_dropout")
+        run = seeded if draws else seeded.__wrapped__
+        return run(self, n, dataset, _NoTrainer(), *args, **kwargs)
 
     def _predict(self, trainer: Any, model: Any, datamodule: Any, **kwargs: Any) -> Any:
         dataset = datamodule.predict_dataset

@@ -16,6 +16,7 @@ class EMAformerModel(networks.EMAformerConfig, NetworkModel):
     Examples
     --------
     >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import EMAformerModel
     >>> model = EMAformerModel(24, 6, n_epochs=1).fit(sine_timeseries(length=100))
     >>> len(model.predict(6))
     6
@@ -35,6 +36,7 @@ class AutoformerModel(networks.AutoformerConfig, NetworkModel):
     Examples
     --------
     >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import AutoformerModel
     >>> model = AutoformerModel(24, 6, n_epochs=1).fit(sine_timeseries(length=100))
     >>> len(model.predict(6))
     6
@@ -54,6 +56,7 @@ class RoPETransformerModel(networks.RoPETransformerConfig, NetworkModel):
     Examples
     --------
     >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import RoPETransformerModel
     >>> model = RoPETransformerModel(24, 6, n_epochs=1).fit(sine_timeseries(length=100))
     >>> len(model.predict(6))
     6
@@ -73,6 +76,7 @@ class PatchTSTModel(networks.PatchTSTConfig, NetworkModel):
     Examples
     --------
     >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import PatchTSTModel
     >>> model = PatchTSTModel(24, 6, n_epochs=1).fit(sine_timeseries(length=100))
     >>> len(model.predict(6))
     6
@@ -92,6 +96,7 @@ class InformerModel(networks.InformerConfig, NetworkModel):
     Examples
     --------
     >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import InformerModel
     >>> model = InformerModel(24, 6, n_epochs=1).fit(sine_timeseries(length=100))
     >>> len(model.predict(6))
     6
@@ -111,6 +116,7 @@ class FEDformerModel(networks.FEDformerConfig, NetworkModel):
     Examples
     --------
     >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import FEDformerModel
     >>> model = FEDformerModel(24, 6, n_epochs=1).fit(sine_timeseries(length=100))
     >>> len(model.predict(6))
     6
@@ -133,6 +139,7 @@ class ITransformerModel(networks.ITransformerConfig, NetworkModel):
     Examples
     --------
     >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import ITransformerModel
     >>> model = ITransformerModel(24, 6, n_epochs=1).fit(sine_timeseries(length=100))
     >>> len(model.predict(6))
     6

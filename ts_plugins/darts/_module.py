@@ -14,18 +14,21 @@ from torch import Tensor
 from ..engine import ReplayedStep, RunningAverage, Selection, Windows, has_native_bf16
 from ..networks import Forecast, Network, Shapes, Surround, SurroundConfig
 from ..networks.layers.dropout import Dropout
-from ._arguments import TrainingConfig
+from ._arguments import LEARNING_RATE, TrainingConfig
 from ._datasets import from_stock
 from ._objective import Objective, observed
 from ._rollout import roll_out
 from ._schema import FORMAT_VERSION, Schema, check_format
 
-# With fewer numbers in a layer than this, converting to bfloat16 costs a CPU more than it saves.
-_LEAST_BF16_WORK = 2**14
+# With fewer multiplications in a layer, converting to bfloat16 costs a CPU more than it saves.
+_LEAST_BF16_WORK = 2**21
 
 
 class ForecastModule(PLForecastingModule):
     """Trains and runs any architecture inside its :class:`~ts_plugins.networks.Surround`."""
+
+    optimizer_kwargs: dict[str, Any]
+    graph_device: str | None = "cuda"  # The kind of device whose steps are recorded and replayed.
 
     def __init__(
         self,
@@ -180,14 +183,16 @@ class ForecastModule(PLForecastingModule):
         )
 
     def on_fit_start(self) -> None:
-        enough = (
-            self.network.architecture.activations * self.settings.batch_size >= _LEAST_BF16_WORK
-        )
-        worthwhile = enough or self.device.type != "cpu"
+        architecture = self.network.architecture
+        work = self.settings.batch_size * architecture.activations * architecture.width
+        worthwhile = work >= _LEAST_BF16_WORK or self.device.type != "cpu"
         self._bf16 = self.may_autocast and worthwhile and has_native_bf16(self.device)
 
     def on_train_start(self) -> None:
-        self._capture, self._replayed = self.device.type == "cuda" and self._can_capture(), None
+        self._capture, self._replayed = (
+            self.device.type == self.graph_device and self._can_capture(),
+            None,
+        )
         if self.settings.torch_compile:
             self._compiled = torch.compile(self.loss, dynamic=False)
         if rate := self.settings.weight_averaging:
@@ -264,10 +269,11 @@ class ForecastModule(PLForecastingModule):
         self._check_finite(*self.parameters())
 
     def configure_optimizers(self) -> Any:
-        given = self.optimizer_kwargs
-        fusable = self.optimizer_cls in (torch.optim.Adam, torch.optim.AdamW)
-        if self.may_accelerate and fusable and not {"foreach", "differentiable"} & set(given):
-            self.optimizer_kwargs = {"fused": True, **given}
+        given, defaults = self.optimizer_kwargs, {}
+        if self.optimizer_cls in (torch.optim.Adam, torch.optim.AdamW):
+            fusable = self.may_accelerate and not {"foreach", "differentiable"} & set(given)
+            defaults = {"lr": LEARNING_RATE, "fused": fusable or None}
+        self.optimizer_kwargs = defaults | given
         try:
             optimizer = super().configure_optimizers()
         finally:

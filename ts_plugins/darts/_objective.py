@@ -12,7 +12,7 @@ from torch.nn.functional import softplus
 from ..engine import Windows
 from ..networks import Forecast
 from ..networks.layers.normalisation import reciprocal
-from ._likelihoods import FAMILIES
+from ._likelihoods import FAMILIES, Family
 
 _TINY = 1e-20
 _SOFTPLUS_OF_ONE = math.log(math.e - 1)
@@ -23,30 +23,33 @@ class Objective(nn.Module):
 
     error_size: Tensor
     levels: Tensor
+    normal_scores: Tensor
 
     def __init__(self, horizon: int, loss: str, likelihood: Any) -> None:
         super().__init__()
         self.point_loss, self.likelihood = loss, likelihood
-        self.family = FAMILIES[likelihood.type if likelihood else LikelihoodType.Quantile]
         self.units = self.family.support.units
         levels = likelihood.quantiles if isinstance(likelihood, QuantileRegression) else [0.5]
         self.levels = nn.Buffer(torch.tensor(levels), persistent=False)
+        self.normal_scores = nn.Buffer(torch.special.ndtri(self.levels), persistent=False)
         self.locations = len(levels)
         self.has_quantiles = isinstance(likelihood, QuantileRegression)
         # The linear start's error at each step, in window units; distributions start that wide.
         self.error_size = nn.Buffer(torch.ones(horizon, 1, 1))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "family": None}  # It holds lambdas.
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.family = FAMILIES[self.likelihood.type if self.likelihood else LikelihoodType.Quantile]
+    @property
+    def family(self) -> Family:
+        """A point forecast takes its units as a median does."""
+        return FAMILIES[self.likelihood.type if self.likelihood else LikelihoodType.Quantile]
 
     @property
     def capturable(self) -> bool:
         """Whether the loss never waits for the device, as `torch.distributions` does."""
         return self.likelihood is None or type(self.likelihood) is QuantileRegression
+
+    def quantile_offsets(self) -> Tensor:
+        """(H, 1, quantiles): how far from the median the quantiles start."""
+        return self.error_size * self.normal_scores
 
     def forward(self, forecast: Forecast) -> Tensor:
         """(B, H, C, P): the raw outputs that Darts expects, in the units of `forecast`."""
@@ -54,8 +57,7 @@ class Objective(nn.Module):
         if self.units == "none":
             return z.to(scale.dtype)
         if self.has_quantiles:
-            normal = math.sqrt(2) * (2 * self.levels - 1).erfinv()
-            z = (z + self.error_size * normal).sort(-1).values
+            z = (z + self.quantile_offsets()).sort(-1).values
         if self.family.outputs is None:
             return shift + scale * z
         level = shift + scale * z[..., :1]

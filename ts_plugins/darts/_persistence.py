@@ -84,7 +84,7 @@ class Persistence(MixedCovariatesTorchModel):
         """
         target = Path(self._default_save_path() + ".pt" if path is None else path)
         weights = target.with_name(f"{target.name}.ckpt")
-        shell = object.__new__(type(self))
+        shell: Any = object.__new__(type(self))
         vars(shell).update(vars(self._clean() if clean else self), model=None)
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             torch.save(shell, Path(folder, "model"))
@@ -114,7 +114,7 @@ class Persistence(MixedCovariatesTorchModel):
         return model
 
     def load_weights(self, path: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
-        """Load the weights that `save` wrote into this model. The other arguments are as in Darts."""
+        """Take the weights that `save` wrote. The other arguments are as in Darts."""
         _check_intact(os.fspath(path))
         super().load_weights(os.path.abspath(path), *args, **kwargs)
 

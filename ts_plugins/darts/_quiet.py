@@ -13,6 +13,7 @@ _ADVICE = (
     ".*GPU available but not used",
     ".*'pin_memory' argument is set as true",
     ".*LeafSpec",
+    "Total length of `list` across ranks is zero",
 )
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from darts import TimeSeries
-from darts.utils.utils import n_steps_between
 
 FORMAT_VERSION = 1
 # The metadata entry under which a series can carry its name for error messages.
@@ -54,7 +53,7 @@ def is_text(column: pd.Series) -> bool:
 
 @lru_cache(maxsize=4096, typed=True)
 def text_vector(level: Any) -> tuple[float, ...]:
-    """A fixed vector for any level, so that none is ever unknown: its CRC32's hexadecimal digits."""
+    """A fixed vector for any level, so that none is unknown: its CRC32's hexadecimal digits."""
     if pd.isna(level):
         return (np.nan,) * TEXT_WIDTH
     if isinstance(level, float | np.floating) and level.is_integer():
@@ -65,7 +64,7 @@ def text_vector(level: Any) -> tuple[float, ...]:
 
 @dataclass
 class Schema:
-    """Column names by role and, for a model with a cycle, the time axis. All of it is plain data."""
+    """Column names by role and, for a model with a cycle, the time axis. All is plain data."""
 
     columns: dict[str, list[str]]
     text_statics: list[str]
@@ -100,7 +99,9 @@ class Schema:
         if series.has_range_index:
             return (start - self.origin) // step
         origin = pd.Timestamp(self.origin)
-        steps = n_steps_between(max(start, origin), min(start, origin), series.freq)
+        if isinstance(series.freq, pd.offsets.Tick | pd.offsets.Day):
+            return (start - origin) // pd.Timedelta(series.freq.nanos)
+        steps = len(pd.date_range(min(start, origin), max(start, origin), freq=series.freq)) - 1
         return steps if start >= origin else -steps
 
     def statics(self, series: TimeSeries, target_order: list[int] | None, name: str) -> np.ndarray:

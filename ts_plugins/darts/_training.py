@@ -34,7 +34,7 @@ def _all_or_nothing(method: Callable) -> Callable:
 
     @wraps(method)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
-        before = {**vars(self), "_random_instance": copy.copy(self._random_instance)}
+        before = {**vars(self), "_random_instance": copy.deepcopy(self._random_instance)}
         weights = self.model and copy.deepcopy(self.model.state_dict())
         try:
             with quiet(self.model_params["show_warnings"]), explain_out_of_memory():
@@ -159,7 +159,7 @@ class Training(MixedCovariatesTorchModel):
             bar = OneBar(open_ended=length is None) if self._is_verbose(verbose) else None
             arguments = self._trainer_arguments(bar)
             if stops_itself:
-                batch_size = (dataloader_kwargs or {}).get("batch_size", self.batch_size)
+                batch_size: Any = (dataloader_kwargs or {}).get("batch_size", self.batch_size)
                 steps = steps_in_a_round(math.ceil(len(train_dataset) / batch_size))
                 train_dataset, val_dataset, held_out, visible = _in_rounds(
                     train_dataset, val_dataset, steps * batch_size

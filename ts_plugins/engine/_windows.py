@@ -27,7 +27,9 @@ class Windows(NamedTuple):
 
     def map(self, function: Any) -> "Windows":
         """Apply a function to each tensor."""
-        return self._make(function(x) if isinstance(x, Tensor) else x for x in self)
+        return self._replace(
+            **{k: function(x) for k, x in self._asdict().items() if isinstance(x, Tensor)}
+        )
 
 
 @dataclass(eq=False)

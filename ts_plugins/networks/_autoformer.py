@@ -13,7 +13,7 @@ from ._base import Shapes
 from ._configs import LabelConfig
 from ._decomposing import DecomposingNetwork
 from .layers.attention import CrossBlock, SelfBlock
-from .layers.decomposition import DENSE_LENGTH, to_length
+from .layers.decomposition import to_length
 from .layers.precision import widen
 
 
@@ -33,43 +33,27 @@ class AutoformerConfig(LabelConfig):
 
 
 class AutoCorrelation(nn.Module):
-    """Averages the values at the lags where queries and keys correlate most, for each sample.
-
-    Both the correlation and the average are circular: FFTs compute them for long windows, and
-    products with a circulant matrix for short ones.
-    """
-
-    circulant: Tensor | None
+    """Averages the values at the lags where queries and keys correlate most, for each sample."""
 
     def __init__(self, length: int, factor: float) -> None:
         super().__init__()
         self.length = length
         self.count = min(max(int(factor * math.log(length)), 1), length)
-        steps = torch.arange(length)
-        circulant = (steps[:, None] - steps) % length if length <= DENSE_LENGTH else None
-        self.register_buffer("circulant", circulant, persistent=False)
+
+    def _spectrum(self, x: Tensor) -> Tensor:
+        return torch.fft.rfft(widen(to_length(x, self.length)).mT)
 
     def lag_weights(self, q: Tensor, k: Tensor) -> Tensor:
         """(B, n): the softmax of the strongest correlations, and zero at the other lags."""
-        B, n, D = q.shape
-        k = to_length(k, n)
-        if self.circulant is None:
-            shared = torch.fft.rfft(widen(q), dim=1) * torch.fft.rfft(widen(k), dim=1).conj()
-            shared = torch.view_as_complex(torch.view_as_real(shared).sum(2))
-            correlation = torch.fft.irfft(shared, n)
-        else:
-            correlation = widen((q @ k.mT).gather(2, self.circulant.expand(B, n, n))).sum(1)
+        shared = torch.view_as_real(self._spectrum(q) * self._spectrum(k).conj()).mean(1)
+        correlation = torch.fft.irfft(torch.view_as_complex(shared), self.length)
         strongest, lags = correlation.topk(self.count)
-        return torch.zeros_like(correlation).scatter(1, lags, (strongest / D).softmax(-1))
+        return torch.zeros_like(correlation).scatter(1, lags, strongest.softmax(-1))
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        B, n, _ = q.shape
-        weights, v = self.lag_weights(q, k), to_length(v, n)
-        if self.circulant is None:
-            spectrum = torch.fft.rfft(widen(v), dim=1) * torch.fft.rfft(weights[..., None], dim=1)
-            return torch.fft.irfft(spectrum, n, dim=1).to(v.dtype)
-        delays = weights.gather(1, self.circulant.flatten().expand(B, -1))
-        return delays.view(B, n, n).to(v.dtype) @ v
+        # The weighted sum of delayed values is a circular convolution.
+        delays = torch.fft.rfft(self.lag_weights(q, k).unsqueeze(1))
+        return torch.fft.irfft(self._spectrum(v) * delays, self.length).to(v.dtype).mT
 
 
 class Autoformer(DecomposingNetwork):
@@ -96,4 +80,5 @@ class Autoformer(DecomposingNetwork):
         return SelfBlock(self.config.d_model, mix, bias=False)
 
     def cross_block(self, queries: int, keys: int) -> nn.Module:
-        return CrossBlock(self.config.d_model, AutoCorrelation(queries, self.config.factor))
+        mix = AutoCorrelation(queries, self.config.factor)
+        return CrossBlock(self.config.d_model, mix, bias=False)

@@ -108,7 +108,12 @@ class Network(nn.Module):
     @property
     def activations(self) -> int:
         """About how many numbers one layer holds for a window; it sizes inference batches."""
-        return self.folds * self.tokens * getattr(self.config, "d_model", 64)
+        return self.folds * self.tokens * self.width
+
+    @property
+    def width(self) -> int:
+        """How many features a token has."""
+        return getattr(self.config, "d_model", 64)
 
     @property
     def tokens(self) -> int:

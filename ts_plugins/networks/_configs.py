@@ -27,9 +27,9 @@ class EncoderConfig(NetworkConfig):
     """
 
     d_model: Positive = 32
-    num_encoder_layers: Positive = 2
+    num_encoder_layers: Positive = 1
     dim_feedforward: Positive = 64
-    dropout: Rate = 0.1
+    dropout: Rate = 0.05
     activation: Literal["gelu", "relu"] = "gelu"
 
 

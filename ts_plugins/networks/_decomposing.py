@@ -12,6 +12,7 @@ from .layers.decomposition import Decomposition, SeasonalNorm
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import CircularConv, Covariates, static_row, with_placeholders
+from .layers.linear import Linear
 from .layers.transformer import FeedForward
 
 
@@ -47,7 +48,7 @@ class Embedding(nn.Module):
         super().__init__()
         self.values = CircularConv(2 * shapes.targets, width)
         self.covariates = Covariates(varying, shapes, width)
-        self.scale = nn.Linear(shapes.targets * shapes.static, width) if shapes.static else None
+        self.scale = Linear(shapes.targets * shapes.static, width) if shapes.static else None
 
     def forward(self, values: Tensor, varying: Tensor | None, x: Inputs) -> Tensor:
         tokens = self.covariates(self.values(values), varying, x)
@@ -76,8 +77,8 @@ class DecomposingNetwork(Network):
             for _ in range(c.num_encoder_layers)
         )
         self.encoder_norm = SeasonalNorm(D)
-        self.trend_steps = nn.Linear(L, H, bias=False) if encoder_trend else None
-        self.trend_targets = nn.Linear(D, C, bias=False) if encoder_trend else None
+        self.trend_steps = Linear(L, H, bias=False) if encoder_trend else None
+        self.trend_targets = Linear(D, C, bias=False) if encoder_trend else None
         self.decoder_embedding = Embedding(shapes.future, shapes, D)
         self.decoder = nn.ModuleList(
             DecomposingLayer(c, split_decoder, self.self_block(N), self.cross_block(N, L))
@@ -85,10 +86,10 @@ class DecomposingNetwork(Network):
         )
         self.trends = nn.ModuleList(CircularConv(D, C) for _ in self.decoder)
         self.decoder_norm = SeasonalNorm(D)
-        self.head = nn.Linear(D, C * shapes.parameters)
+        self.head = Linear(D, C * shapes.parameters)
 
     def self_block(self, length: int) -> nn.Module:
-        """The block that mixes `length` tokens with each other."""
+        """The block that mixes `length` tokens. Decomposition would cancel a bias in it."""
         raise NotImplementedError
 
     def cross_block(self, queries: int, keys: int) -> nn.Module:
@@ -111,7 +112,7 @@ class DecomposingNetwork(Network):
             trend = trend + self.trend_steps(self.trend_targets(torch.stack(shed).sum(0)).mT).mT
 
         seasonal = x._replace(past_target=self.decomposition(x.past_target)[0])
-        seed = with_placeholders(seasonal.values(), self.label, H)
+        seed = with_placeholders(seasonal, self.label, H)
         tokens = self.dropout(self.decoder_embedding(seed, x.known(L - self.label), x))
         for layer, to_targets in zip(self.decoder, self.trends, strict=True):
             tokens, layer_trend = layer(tokens, memory)

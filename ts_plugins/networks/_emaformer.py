@@ -15,6 +15,7 @@ from .layers.attention import Attention, CrossBlock, SelfBlock
 from .layers.dropout import Dropout
 from .layers.ema import GatedEMA
 from .layers.embedding import Covariates, Sinusoid
+from .layers.linear import Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 
@@ -65,7 +66,7 @@ class EMAformer(Network):
         shapes, c = self.shapes, self.config
         D, outputs = c.d_model, shapes.targets * shapes.parameters
 
-        self.embedding = nn.Linear(2 * shapes.targets, D)
+        self.embedding = Linear(2 * shapes.targets, D)
         self.covariates = Covariates(shapes.past + shapes.future, shapes, D)
         self.ema: nn.Module = nn.Identity()
         if c.use_ema:
@@ -78,7 +79,7 @@ class EMAformer(Network):
             )
         )
         if c.head == "linear":
-            self.head = nn.Linear(shapes.context * D, shapes.horizon * outputs)
+            self.head = Linear(shapes.context * D, shapes.horizon * outputs)
             return
         self.queries = nn.Parameter(torch.randn(1, shapes.horizon, D))
         self.query_covariates = Covariates(shapes.future, shapes, D)
@@ -89,7 +90,7 @@ class EMAformer(Network):
                 for _ in range(c.num_decoder_layers)
             ),
         )
-        self.head = nn.Linear(D, outputs)
+        self.head = Linear(D, outputs)
 
     def forecast(self, x: Inputs) -> Tensor:
         tokens = self.covariates(self.embedding(x.values()), x.context_covariates(), x)

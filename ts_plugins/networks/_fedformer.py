@@ -83,6 +83,6 @@ class FEDformer(DecomposingNetwork):
         c, D = self.config, self.config.d_model
         if c.version == "wavelet":
             mix = WaveletCross(queries, c.modes, c.nhead, c.cross_activation)
-            return CrossBlock(D, mix, c.nhead * ORDER)
+            return CrossBlock(D, mix, c.nhead * ORDER, bias=False)
         modes = self._modes(queries), self._modes(keys)
-        return CrossBlock(D, FourierCross(*modes, c.cross_activation, D))
+        return CrossBlock(D, FourierCross(*modes, c.cross_activation, D), bias=False)

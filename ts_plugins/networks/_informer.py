@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from ..arguments import Positive
 from ._base import Inputs, Network, Shapes
 from ._configs import HeadsConfig, LabelConfig
-from .layers.attention import Attention, CrossBlock, SelfBlock, attend, logits, split_heads
+from .layers.attention import Attention, CrossBlock, SelfBlock, attend, split_heads
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import CircularConv, Covariates, Sinusoid, with_placeholders
+from .layers.linear import Linear
 from .layers.precision import widen
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
@@ -49,7 +50,7 @@ class InformerConfig(LabelConfig, HeadsConfig):
 
 
 class ProbSparseAttention(Attention):
-    """Exact attention for the queries that a sample of keys marks as active; a mean for the rest."""
+    """Exact attention for queries that a sample of keys marks as active; a mean for the rest."""
 
     sample: Tensor
 
@@ -81,19 +82,13 @@ class ProbSparseAttention(Attention):
             if options.get("sharpness") is not None:
                 sharpness = options["sharpness"].gather(1, active.flatten(1)).view_as(active)
                 chosen = chosen * sharpness.unsqueeze(-1).to(chosen.dtype)
-            bias = steps <= active.unsqueeze(-1)
+            bias = torch.where(steps <= active.unsqueeze(-1), 0.0, -math.inf)
             lazy = (widen(v).cumsum(1) / (steps[:, None] + 1)).to(v.dtype)
         else:
             lazy = v.mean(1, keepdim=True).expand(B, n, D)
         exact = attend(chosen, split_heads(k, heads), split_heads(v, heads), bias)
         mixed = lazy.reshape(-1, D // heads).index_copy(0, rows, exact.flatten(0, 2).to(v.dtype))
         return mixed.view(B, n, D)
-
-    def weights(self, q: Tensor, k: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
-        """The encoder's weights: a lazy query weighs all the keys alike."""
-        q, k = self.prepare(q, k)
-        is_active = torch.zeros_like(q[..., 0]).scatter(2, self.active(q, k), 1.0)
-        return (logits(q, k) * is_active.unsqueeze(-1)).softmax(-1)
 
 
 class SharpenedAttention(Attention):
@@ -176,7 +171,7 @@ class Informer(Network):
                 for _ in range(c.num_decoder_layers)
             ),
         )
-        self.head = nn.Linear(D, C * shapes.parameters)
+        self.head = Linear(D, C * shapes.parameters)
 
     def _self_block(self, length: int, causal: bool = False) -> SelfBlock:
         c = self.config
@@ -186,11 +181,11 @@ class Informer(Network):
 
     def forecast(self, x: Inputs) -> Tensor:
         L, H = self.shapes.context, self.shapes.horizon
-        values, start = x.values(), L - self.label
-        tokens = self.covariates(self.embedding(values), x.context_covariates(), x)
+        start = L - self.label
+        tokens = self.covariates(self.embedding(x.values()), x.context_covariates(), x)
         memory = self.encoder(self.entry(self.ema(tokens)))
 
-        tokens = self.decoder_embedding(with_placeholders(values, self.label, H))
+        tokens = self.decoder_embedding(with_placeholders(x, self.label, H))
         tokens = self.decoder_entry(self.decoder_covariates(tokens, x.known(start), x))
         sharpness = None
         if self.config.volatility_attention:

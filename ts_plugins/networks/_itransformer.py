@@ -13,6 +13,7 @@ from ._configs import HeadsConfig
 from .layers.attention import Attention, SelfBlock
 from .layers.dropout import Dropout
 from .layers.embedding import Add
+from .layers.linear import Linear
 from .layers.transformer import EncoderLayer
 
 
@@ -33,6 +34,8 @@ class ITransformerConfig(HeadsConfig):
     d_model: Positive = 128
     dim_feedforward: Positive = 128
     nhead: Positive = 4
+    num_encoder_layers: Positive = 2
+    dropout: Rate = 0.1
     channel_embedding: bool = False
     cycle_length: Positive | None = None
     head_dropout: Rate = 0.3
@@ -49,7 +52,7 @@ class CovariateTokens(nn.Module):
 
     def __init__(self, count: int, length: int, width: int) -> None:
         super().__init__()
-        self.embedding = nn.Linear(length, width, bias=False)
+        self.embedding = Linear(length, width, bias=False)
         self.identity = _table(count, width)
 
     def forward(self, covariates: Tensor) -> Tensor:
@@ -82,7 +85,7 @@ class ITransformer(Network):
         L, H, C, D = shapes.context, shapes.horizon, shapes.targets, c.d_model
         outputs = H * shapes.parameters
 
-        self.embedding = nn.Linear(2 * L, D)
+        self.embedding = Linear(2 * L, D)
         self.static = Add(shapes.static, D)
         self.past = CovariateTokens(shapes.past, L, D) if shapes.past else None
         self.future = CovariateTokens(shapes.future, L + H, D) if shapes.future else None
@@ -98,12 +101,12 @@ class ITransformer(Network):
         )
         self.norm = nn.LayerNorm(D)
         self.has_tables = bool(c.channel_embedding or c.cycle_length)
-        self.head: nn.Module = nn.Linear(D, outputs)
+        self.head: nn.Module = Linear(D, outputs)
         if self.has_tables:
             self.head = nn.Sequential(
-                *(nn.Linear(D, 2 * D), nn.GELU(), Dropout(c.head_dropout)),
-                *(nn.Linear(2 * D, 4 * D), nn.GELU(), Dropout(c.head_dropout)),
-                nn.Linear(4 * D, outputs),
+                *(Linear(D, 2 * D), nn.GELU(), Dropout(c.head_dropout)),
+                *(Linear(2 * D, 4 * D), nn.GELU(), Dropout(c.head_dropout)),
+                Linear(4 * D, outputs),
             )
 
     @property

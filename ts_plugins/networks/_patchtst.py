@@ -15,6 +15,7 @@ from .layers.attention import Attention, SelfBlock, logits, merge_heads, split_h
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import Covariates, Patches
+from .layers.linear import Linear
 from .layers.transformer import EncoderLayer
 
 
@@ -33,6 +34,8 @@ class PatchTSTConfig(EMAEmbeddingConfig, HeadsConfig):
         Add each layer's attention logits to the next layer's, as the paper does.
     """
 
+    num_encoder_layers: Positive = 2
+    dropout: Rate = 0.1
     patch_length: Positive = 16
     patch_stride: Positive = 8
     norm: Literal["layer", "batch"] = "layer"
@@ -89,7 +92,7 @@ class PatchTST(Network):
         norm = TokenBatchNorm if c.norm == "batch" else nn.LayerNorm
 
         self.patches = Patches(shapes.context, c.patch_length, c.patch_stride)
-        self.embedding = nn.Linear(2 * c.patch_length, D)
+        self.embedding = Linear(2 * c.patch_length, D)
         self.covariates = Covariates((shapes.past + shapes.future) * c.patch_length, shapes, D)
         self.ema = optional_ema(c.ema_embedding, D)
         self.positions = nn.Parameter(torch.empty(self.tokens, D).uniform_(-0.02, 0.02))
@@ -98,7 +101,7 @@ class PatchTST(Network):
             EncoderLayer(c, SelfBlock(D, attention(c.nhead)), norm)
             for _ in range(c.num_encoder_layers)
         )
-        self.head = nn.Linear(self.tokens * D, shapes.horizon * shapes.parameters)
+        self.head = Linear(self.tokens * D, shapes.horizon * shapes.parameters)
 
     @property
     def tokens(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad, softplus
 
 from ..arguments import Positive
 from ._base import Inputs, Network, Shapes, join
@@ -16,6 +17,7 @@ from .layers.attention import Attention, CrossBlock, SelfBlock
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import Covariates, Patches, angles, sinusoid, with_placeholders
+from .layers.linear import Linear
 from .layers.precision import widen
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
@@ -82,12 +84,16 @@ class DecayingBlock(CrossBlock):
         self.scale = nn.Parameter(ramp) if config.time_decay == "scale" else None
         self.slopes = nn.Parameter(slopes.expm1().log()) if config.time_decay == "bias" else None
 
+    def decay(self, age: Tensor) -> Tensor:
+        """(B, keys) -> (B, heads, 1, keys): the penalty on the logits."""
+        assert self.slopes is not None
+        return -softplus(self.slopes)[:, None, None] * age[:, None, None]
+
     def forward(  # type: ignore[override]
         self, x: Tensor, age: Tensor, bias: Tensor | None, **options: Any
     ) -> Tensor:
         if self.slopes is not None:
-            decay = -nn.functional.softplus(self.slopes)[:, None, None] * age[:, None, None]
-            bias = decay if bias is None else bias + decay
+            bias = self.decay(age) + (0 if bias is None else bias)
         memory = x if self.scale is None else x * self.scale.to(x.dtype)
         return super().forward(x, memory, bias=bias, **options)
 
@@ -98,7 +104,7 @@ class PatchEmbedding(nn.Module):
     def __init__(self, channels: int, length: int, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(channels, length, length) / math.sqrt(length))
-        self.project = nn.Linear(channels * length, width)
+        self.project = Linear(channels * length, width)
 
     def forward(self, patches: Tensor) -> Tensor:
         return self.project(torch.einsum("bnkp,kpe->bnke", patches, self.weight).flatten(2))
@@ -138,7 +144,7 @@ class RoPETransformer(Network):
             self.patches = Patches(L, c.patch_length, c.patch_stride or c.patch_length // 2)
             self.embedding: nn.Module = PatchEmbedding(2 * C + varying, c.patch_length, D)
         else:
-            self.embedding = nn.Linear(2 * C, D)
+            self.embedding = Linear(2 * C, D)
         self.embedding_norm = nn.LayerNorm(D)
         self.covariates = Covariates(0 if self.patches else varying, shapes, D)
         self.ema = optional_ema(c.ema_embedding, D)
@@ -147,7 +153,7 @@ class RoPETransformer(Network):
             EncoderLayer(c, DecayingBlock(c, self.patches.count if self.patches else L, L))
             for _ in range(c.num_encoder_layers)
         )
-        self.decoder_embedding = nn.Sequential(nn.Linear(2 * C, D), nn.LayerNorm(D))
+        self.decoder_embedding = nn.Sequential(Linear(2 * C, D), nn.LayerNorm(D))
         self.decoder_covariates = Covariates(shapes.future, shapes, D)
         self.decoder = Decoder(
             H,
@@ -160,7 +166,7 @@ class RoPETransformer(Network):
                 for _ in range(c.num_decoder_layers)
             ),
         )
-        self.head = nn.Linear(D, C * shapes.parameters)
+        self.head = Linear(D, C * shapes.parameters)
 
     def _enter(self, tokens: Tensor, at: Tensor) -> Tensor:
         if self.config.positional_encoding == "sinusoidal":
@@ -190,8 +196,8 @@ class RoPETransformer(Network):
             memory = layer(memory, age=times[:, L - 1 : L] - at, **self._options(at, at, hidden))
 
         ahead = times[:, L - self.label :]
-        skipped = None if blank is None else with_placeholders(blank.float(), self.label, H)[..., 0]
-        tokens = self.decoder_embedding(with_placeholders(x.values(), self.label, H))
+        skipped = None if blank is None else pad(blank[..., 0], (0, H))[:, L - self.label :]
+        tokens = self.decoder_embedding(with_placeholders(x, self.label, H))
         tokens = self._enter(self.decoder_covariates(tokens, x.known(L - self.label), x), ahead)
         own, cross = self._options(ahead, ahead, skipped), self._options(ahead, at, hidden)
         return self.head(self.decoder(tokens, memory, own, cross))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..arguments import Positive
 from ._base import Inputs, Network, NetworkConfig, Shapes
+from .layers.linear import Linear
 from .layers.linear_skip import LinearSkip
 from .layers.normalisation import Standardiser, bridge, reciprocal
 
@@ -55,13 +56,13 @@ class CovariateHead(nn.Sequential):
     """A correction at each horizon step, from that step's forecast and covariates."""
 
     def __init__(self, shapes: Shapes) -> None:
-        output = nn.Linear(_HEAD_WIDTH, shapes.parameters)
+        output = Linear(_HEAD_WIDTH, shapes.parameters)
         output.weight.data.mul_(_START_GAIN)
         nn.init.zeros_(output.bias)
         inputs = shapes.parameters + shapes.future + shapes.static + 1
         super().__init__(
-            *(nn.Linear(inputs, _HEAD_WIDTH), nn.GELU()),
-            *(nn.Linear(_HEAD_WIDTH, _HEAD_WIDTH), nn.GELU()),
+            *(Linear(inputs, _HEAD_WIDTH), nn.GELU()),
+            *(Linear(_HEAD_WIDTH, _HEAD_WIDTH), nn.GELU()),
             output,
         )
         # Shared weights could not otherwise let a covariate raise one target and lower another.
@@ -82,7 +83,7 @@ class CovariateHead(nn.Sequential):
 
 
 def period_smoother(horizon: int, period: int) -> Tensor:
-    """(H, H): blends a forecast with its least-squares fit by a line plus a value for each phase."""
+    """(H, H): blends a forecast with its least-squares fit by a line and a value per phase."""
     steps = torch.arange(horizon, dtype=torch.float64)[:, None]
     design = torch.cat([steps % period == torch.arange(min(period, horizon)), steps / horizon], 1)
     fitted = design @ torch.linalg.pinv(design)
@@ -92,7 +93,7 @@ def period_smoother(horizon: int, period: int) -> Tensor:
 class Surround(nn.Module):
     """normalise -> architecture + linear skip -> covariate head.
 
-    `shapes` counts the data's own columns; the architecture also gets a gap flag for each covariate.
+    `shapes` counts the data's own columns; the architecture gets a gap flag per covariate too.
     """
 
     typical_deviation: Tensor
@@ -200,13 +201,16 @@ class Surround(nn.Module):
             parts["covariate_head"] = correction.to(x.past_target.dtype)
         return parts
 
+    def smooth(self, output: Tensor) -> Tensor:
+        """Apply `period_smoothing`. Not in training, which would learn to undo it."""
+        if self.smoother is None or self.training:
+            return output
+        return torch.einsum("gh,bhcp->bgcp", self.smoother, output).to(output.dtype)
+
     def forward(
         self, past_target: Tensor, *args: Tensor | None, **kwargs: Tensor | bool | None
     ) -> Forecast:
         """Forecast from raw windows; the arguments are those of `normalise`."""
         x, shift, scale = self.normalise(past_target, *args, **kwargs)  # type: ignore[arg-type]
         output, *others = self.parts(x, scale).values()
-        output = sum(others, output)
-        if self.smoother is not None and not self.training:
-            output = torch.einsum("gh,bhcp->bgcp", self.smoother, output).to(output.dtype)
-        return Forecast(output, shift, scale)
+        return Forecast(self.smooth(sum(others, output)), shift, scale)

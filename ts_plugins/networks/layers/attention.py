@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .linear import Linear
 from .precision import widen, without_autocast
+
+# Up to these numbers of keys, plain products beat the CPU's fused kernel.
+_VECTOR, _SHORT_IN_BF16 = 16, 256
 
 
 class SelfBlock(nn.Module):
@@ -18,9 +22,9 @@ class SelfBlock(nn.Module):
         super().__init__()
         width = width or d_model
         self.parts = parts
-        self.project = nn.Linear(d_model, parts * width)
+        self.project = Linear(d_model, parts * width, bias=bias)
         self.mix = mix
-        self.output = nn.Linear(width, d_model, bias=bias)
+        self.output = Linear(width, d_model, bias=bias)
 
     def forward(self, x: Tensor, **options: Any) -> Tensor:
         return self.output(self.mix(*self.project(x).chunk(self.parts, -1), **options))
@@ -29,13 +33,13 @@ class SelfBlock(nn.Module):
 class CrossBlock(nn.Module):
     """Like :class:`SelfBlock`, with the keys and values taken from other tokens."""
 
-    def __init__(self, d_model: int, mix: nn.Module, width: int = 0) -> None:
+    def __init__(self, d_model: int, mix: nn.Module, width: int = 0, bias: bool = True) -> None:
         super().__init__()
         width = width or d_model
-        self.query = nn.Linear(d_model, width)
-        self.key_value = nn.Linear(d_model, 2 * width)
+        self.query = Linear(d_model, width, bias=bias)
+        self.key_value = Linear(d_model, 2 * width, bias=bias)
         self.mix = mix
-        self.output = nn.Linear(width, d_model)
+        self.output = Linear(width, d_model, bias=bias)
 
     def forward(self, x: Tensor, memory: Tensor, **options: Any) -> Tensor:
         return self.output(self.mix(self.query(x), *self.key_value(memory).chunk(2, -1), **options))
@@ -56,16 +60,33 @@ def logits(q: Tensor, k: Tensor) -> Tensor:
     return q / math.sqrt(q.shape[-1]) @ k.mT
 
 
+def _causal_bias(q: Tensor) -> Tensor:
+    return torch.full((q.shape[2], q.shape[2]), -math.inf, device=q.device).triu(1)
+
+
 def attend(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, causal: bool = False
 ) -> Tensor:
-    """Fused attention over heads that are already split."""
+    """Attention over heads that are already split, by the fastest route for the device."""
+    keys = k.shape[2]
+    plain = q.is_cpu and keys <= (_SHORT_IN_BF16 if v.dtype == torch.bfloat16 else _VECTOR)
+    if causal and (plain or bias is not None):  # The fused kernels take one or the other.
+        bias, causal = _causal_bias(q) + (0 if bias is None else bias), False
+    if plain:
+        # A softmax along a very short last axis is not vectorised, so the keys go down instead.
+        down = keys < _VECTOR
+        scores = logits(k, q) if down else logits(q, k)
+        if bias is not None:
+            scores += (bias.mT if down else bias).to(scores.dtype)
+        return (scores.softmax(-2).mT if down else scores.softmax(-1)) @ v
     fused = nn.functional.scaled_dot_product_attention
     if not q.is_cpu:
-        return fused(q, k, v, bias, is_causal=causal)
+        return fused(q, k, v, None if bias is None else bias.to(q.dtype), is_causal=causal)
     # The CPU kernel's backward pass is several times slower in bfloat16 than in float32.
     with without_autocast(q):
-        return fused(widen(q), widen(k), widen(v), bias, is_causal=causal).to(v.dtype)
+        q, k = widen(q), widen(k)
+        bias = None if bias is None else bias.to(q.dtype)
+        return fused(q, k, widen(v), bias, is_causal=causal).to(v.dtype)
 
 
 class Attention(nn.Module):
@@ -83,18 +104,11 @@ class Attention(nn.Module):
         self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, **options: Any
     ) -> Tensor:
         q, k = self.prepare(q, k, **options)
-        causal = self.causal
-        if causal and bias is not None:  # The fused kernels take one or the other.
-            bias, causal = bias + self._causal_bias(q), False
-        return merge_heads(attend(q, k, split_heads(v, self.heads), bias, causal))
+        return merge_heads(attend(q, k, split_heads(v, self.heads), bias, self.causal))
 
     def weights(self, q: Tensor, k: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
         """(B, heads, queries, keys): the weights that `forward` never forms."""
         scores = logits(*self.prepare(q, k, **options))
         if self.causal:
-            scores = scores + self._causal_bias(scores)
+            scores = scores + _causal_bias(scores)
         return (scores if bias is None else scores + bias).softmax(-1)
-
-    @staticmethod
-    def _causal_bias(q: Tensor) -> Tensor:
-        return torch.full((q.shape[2], q.shape[2]), -math.inf, device=q.device).triu(1)

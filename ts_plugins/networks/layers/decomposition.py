@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from .linear import Linear
 from .precision import widen
 
-# Up to this length, one product with an n x n matrix beats the algorithms that scale better.
-DENSE_LENGTH = 256
+# Up to this length, one product with an n x n matrix beats a running sum.
+_DENSE_LENGTH = 256
 
 
 def moving_average(x: Tensor, kernel: int) -> Tensor:
@@ -27,9 +28,9 @@ class Decomposition(nn.Module):
     def __init__(self, length: int, kernels: int | Sequence[int]) -> None:
         super().__init__()
         self.kernels = list(kernels) if isinstance(kernels, Sequence) else [kernels]
-        self.mixture = nn.Linear(1, len(self.kernels)) if len(self.kernels) > 1 else None
+        self.mixture = Linear(1, len(self.kernels)) if len(self.kernels) > 1 else None
         dense = None
-        if length <= DENSE_LENGTH:
+        if length <= _DENSE_LENGTH:
             dense = torch.cat([moving_average(torch.eye(length)[None], k) for k in self.kernels])
         self.register_buffer("dense", dense, persistent=False)
 
@@ -45,7 +46,9 @@ class Decomposition(nn.Module):
 
 
 def along_time(matrix: Tensor, x: Tensor) -> Tensor:
-    """(m, n), (B, n, D) -> (B, m, D), without the transposed copies that broadcasting makes."""
+    """(m, n), (B, n, D) -> (B, m, D). Either the matrix or `x` gets copied, so take the smaller."""
+    if x.shape[2] < matrix.shape[0]:
+        return (x.mT.contiguous() @ matrix.T).mT.contiguous()
     return torch.bmm(matrix.to(x.dtype).expand(x.shape[0], -1, -1), x)
 
 

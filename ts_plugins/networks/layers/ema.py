@@ -1,10 +1,12 @@
 """EMAformer's gated two-way exponential moving average."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from .linear import Linear
 from .precision import widen
 
 
@@ -26,7 +28,7 @@ class GatedEMA(nn.Module):
         start = torch.full((directions, width), math.log(decay / (1 - decay)))
         self.decay_logits = nn.Parameter(start) if learn_decay else nn.Buffer(start)
         self.balance_logit = nn.Parameter(torch.zeros(1)) if bidirectional else None
-        self.gate = nn.Linear((1 + directions) * width, width) if gated else None
+        self.gate = Linear((1 + directions) * width, width) if gated else None
         if self.gate is not None:
             self.gate.weight.data.mul_(0.01)
             nn.init.zeros_(self.gate.bias)
@@ -41,17 +43,23 @@ class GatedEMA(nn.Module):
         x = widen(tokens).mT
         log_decay = nn.functional.logsigmoid(widen(self.decay_logits)).unsqueeze(-1)
         decay, powers = log_decay.exp(), (log_decay * torch.arange(n, device=x.device)).exp()
-        kernels, starts = torch.fft.rfft((1 - decay) * powers, 2 * n), decay * powers
-        spectrum = torch.fft.rfft(x, 2 * n)
+        kernels, starts = (1 - decay) * powers, decay * powers
+        transform = partial(torch.fft.rfft, n=2 * n)
+        spectrum = transform(x)
 
         def average(kernel: Tensor, start: Tensor, edge: Tensor) -> Tensor:
             filtered = torch.fft.irfft(spectrum * kernel, 2 * n)[..., :n]
             return torch.addcmul(filtered, start, edge).to(tokens.dtype).mT
 
-        averages = [average(kernels[0], starts[0], x[..., :1])]
+        averages = [average(transform(kernels[0]), starts[0], x[..., :1])]
         if self.balance_logit is not None:
-            averages.append(average(kernels[1].conj(), starts[1].flip(-1), x[..., -1:]))
+            averages.append(average(transform(kernels[1]).conj(), starts[1].flip(-1), x[..., -1:]))
         return averages
+
+    def gates(self, tokens: Tensor, averages: list[Tensor]) -> Tensor:
+        """(B, n, D): the share of each feature that is kept as it was."""
+        assert self.gate is not None
+        return self.gate(torch.cat([tokens, *averages], -1)).sigmoid()
 
     def forward(self, tokens: Tensor) -> Tensor:
         averages = [average.contiguous() for average in self.averages(tokens)]
@@ -61,8 +69,7 @@ class GatedEMA(nn.Module):
             smooth = averages[1] + balance * (smooth - averages[1])
         if self.gate is None:
             return smooth
-        gate = self.gate(torch.cat([tokens, *averages], -1)).sigmoid()
-        return smooth + gate * (tokens - smooth)
+        return smooth + self.gates(tokens, averages) * (tokens - smooth)
 
 
 def optional_ema(wanted: bool, width: int) -> nn.Module:

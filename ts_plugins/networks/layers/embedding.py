@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .._base import Inputs, Shapes
+from .linear import Linear
 
 
 def angles(positions: Tensor, width: int) -> Tensor:
@@ -31,7 +32,7 @@ class Sinusoid(nn.Module):
         return x + self.table.to(x.dtype)
 
 
-class CircularConv(nn.Linear):
+class CircularConv(Linear):
     """A convolution along time that wraps around, as one matrix product."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, bias: bool = False) -> None:
@@ -64,7 +65,7 @@ class Add(nn.Module):
 
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
-        self.embed = nn.Linear(features, width, bias=False) if features else None
+        self.embed = Linear(features, width, bias=False) if features else None
 
     def forward(self, tokens: Tensor, features: Tensor | None) -> Tensor:
         return tokens if self.embed is None else tokens + self.embed(features)
@@ -87,6 +88,8 @@ class Covariates(nn.Module):
         return self.static(self.varying(tokens, varying), static_row(x))
 
 
-def with_placeholders(values: Tensor, label: int, horizon: int) -> Tensor:
-    """A decoder's input: the last `label` steps of `values`, then `horizon` zeros."""
-    return nn.functional.pad(values, (0, 0, 0, horizon))[:, values.shape[1] - label :]
+def with_placeholders(x: Inputs, label: int, horizon: int) -> Tensor:
+    """A decoder's input: the last `label` values, then `horizon` zeros that are flagged as gaps."""
+    B, L, C = x.past_target.shape
+    zeros = x.past_target.new_zeros(B, horizon, C)
+    return torch.cat([x.values(), torch.cat([zeros, zeros + 1], -1)], 1)[:, L - label :]

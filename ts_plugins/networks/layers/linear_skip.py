@@ -22,7 +22,7 @@ class LinearSkip(nn.Module):
     @torch.no_grad()
     def restart(self, solution: Tensor) -> None:
         """Take a new closed-form solution, and keep what training has added to the last one."""
-        self.weight += solution.to(self.weight) - self.start
+        self.weight.add_(solution.to(self.weight) - self.start)
         self.start.copy_(solution)
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -36,7 +36,7 @@ class LinearSkip(nn.Module):
 def ridge(contexts: Tensor, targets: Tensor, older: Tensor, newest: Tensor) -> Tensor:
     """Regress (n, H) targets on (n, L) contexts, giving (H, L).
 
-    The penalty is the one whose fit to the rows marked `older` best forecasts those marked `newest`.
+    The penalty is the one whose fit to the `older` rows best forecasts the `newest`.
     """
 
     def factorise(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,7 +10,7 @@ def reciprocal(scale: Tensor) -> Tensor:
 
 
 def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Mean and deviation of the observed values along the second-last axis; exact for a constant."""
+    """Mean and deviation of the observed values down each column; exact for a constant."""
     anchor = x.nan_to_num(-torch.inf, neginf=-torch.inf).amax(-2, keepdim=True).nan_to_num(0, 0, 0)
     mean = (x - anchor).nanmean(-2, keepdim=True).nan_to_num()
     deviation = (x - anchor - mean).square().nanmean(-2).nan_to_num().sqrt()

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from .._configs import EncoderConfig
 from .dropout import Dropout
+from .linear import Linear
 
 
 class FeedForward(nn.Sequential):
@@ -14,10 +15,10 @@ class FeedForward(nn.Sequential):
 
     def __init__(self, config: EncoderConfig, bias: bool = True) -> None:
         super().__init__(
-            nn.Linear(config.d_model, config.dim_feedforward, bias=bias),
+            Linear(config.d_model, config.dim_feedforward, bias=bias),
             nn.GELU() if config.activation == "gelu" else nn.ReLU(),
             Dropout(config.dropout),
-            nn.Linear(config.dim_feedforward, config.d_model, bias=bias),
+            Linear(config.dim_feedforward, config.d_model, bias=bias),
             Dropout(config.dropout),
         )
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .decomposition import to_length
 from .fourier import BinWeights, FourierCross, Modes
+from .linear import Linear
 
 ORDER = 8
 
@@ -80,7 +81,7 @@ class WaveletSelf(Multiwavelet):
         levels = [Modes(n, modes, heads=1) for n in self.level_lengths]
         self.levels = nn.ModuleList(levels)
         self.a, self.b, self.c = (BinWeights(1, levels[0].count, channels * ORDER) for _ in "abc")
-        self.coarsest = nn.Linear(ORDER, ORDER, bias=False)
+        self.coarsest = Linear(ORDER, ORDER, bias=False)
 
     def at_level(self, level: int, smooth: Tensor, detail: Tensor) -> tuple[Tensor, Tensor]:
         modes = self.levels[level]

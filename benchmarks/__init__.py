@@ -1,0 +1,1 @@
+"""Speed and accuracy benchmarks. Run each from the repository's root, with `python -m`."""

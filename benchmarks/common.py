@@ -1,0 +1,132 @@
+"""What the benchmarks share."""
+
+import argparse
+import ast
+import logging
+import os
+import platform
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import fields
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from darts import TimeSeries
+
+import ts_plugins.darts
+
+MODELS = [
+    "EMAformer",
+    "Autoformer",
+    "RoPETransformer",
+    "PatchTST",
+    "Informer",
+    "FEDformer",
+    "ITransformer",
+]
+GPU = torch.cuda.is_available()
+
+
+def command_line(description: str | None) -> argparse.ArgumentParser:
+    """A parser with `--models`. It also silences the peers, who log whatever they are told."""
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--models", nargs="*", default=MODELS, choices=MODELS)
+    return parser
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    """Options for choosing settings without looking at the test data."""
+    parser.add_argument("--validation", action="store_true", help="score on validation data")
+    parser.add_argument(
+        "--set", type=ast.literal_eval, default={}, help="other arguments, as a Python dict"
+    )
+
+
+def linear_start(L: int, H: int, series: TimeSeries) -> Any:
+    """The closed-form ridge regression that `linear_skip` starts from, with no network."""
+    model = build("PatchTST", L, H, n_epochs=0, d_model=2, nhead=1, num_encoder_layers=1).fit(
+        series
+    )
+    model.model.network.gain.data.zero_()
+    return model
+
+
+def accepted(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of the arguments that this model has."""
+    every = {f.name for other in MODELS for f in fields(getattr(ts_plugins.darts, f"{other}Model"))}
+    others = every - {f.name for f in fields(getattr(ts_plugins.darts, f"{name}Model"))}
+    return {key: value for key, value in arguments.items() if key not in others}
+
+
+def build(name: str, L: int, H: int, **arguments: Any) -> Any:
+    """One of our Darts models, on one device and without a progress bar."""
+    trainer = {"devices": 1, "enable_progress_bar": False, **arguments.pop("pl_trainer_kwargs", {})}
+    arguments = accepted(name, {"random_state": 0, **arguments})
+    return getattr(ts_plugins.darts, f"{name}Model")(L, H, pl_trainer_kwargs=trainer, **arguments)
+
+
+def now() -> float:
+    """The time, once the device has finished its work."""
+    if GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+    """The shortest of several runs, which is the one that other jobs disturbed least."""
+    times = []
+    for _ in range(repeats):
+        start = now()
+        work()
+        times.append(now() - start)
+    return min(times)
+
+
+def backtest(model: Any, series: TimeSeries, start: int, H: int, **arguments: Any) -> np.ndarray:
+    """(origins, H, columns): forecasts from every position from `start` on, without refitting."""
+    forecasts = model.historical_forecasts(
+        series,
+        start=start,
+        start_format="position",
+        forecast_horizon=H,
+        retrain=False,
+        last_points_only=False,
+        show_warnings=False,
+        **arguments,
+    )
+    return np.stack([forecast.values(copy=False) for forecast in forecasts])
+
+
+def truth(series: TimeSeries, start: int, H: int, stride: int = 1, lag: int = 0) -> np.ndarray:
+    """What `backtest` should have said, or the values `lag` steps before that."""
+    origins = np.arange(start, len(series) - H + 1, stride)
+    return series.values(copy=False)[origins[:, None] + np.arange(H) - lag]
+
+
+def machine() -> str:
+    """The hardware and the versions behind a figure."""
+    device = f"{platform.machine()} CPU, {os.cpu_count()} cores, {torch.get_num_threads()} threads"
+    packages = ("torch", "darts", "sktime", "neuralforecast")
+    versions = ", ".join(f"{package} {version(package)}" for package in packages)
+    return f"{torch.cuda.get_device_name() if GPU else device}; {versions}"
+
+
+def show(title: str, table: pd.DataFrame, digits: int = 3) -> None:
+    """Print a table as Markdown."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return "" if np.isnan(value) else f"{value:.{digits}f}"
+        return str(value)
+
+    table = table.reset_index()
+    rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy(object)]
+    print(
+        f"\n{title}\n", *(f"| {' | '.join(map(cell, row))} |" for row in rows), sep="\n", flush=True
+    )

@@ -1,0 +1,48 @@
+"""Bike rentals with weather and calendar known in advance: MAE relative to a week before."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from darts.models import LightGBMModel
+
+from .common import add_settings, backtest, build, command_line, linear_start, machine, show, truth
+from .series import bike_rentals
+
+L, H = 168, 24
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    add_settings(parser)
+    parser.add_argument("path", type=Path, help="Bikeshare.csv, from the ISLP package")
+    options = parser.parse_args()
+    print(machine())
+    series, known = bike_rentals(options.path)
+    if options.validation:
+        series = series[: len(series) * 4 // 5]
+    start = len(series) * 4 // 5
+
+    # LightGBM takes no gaps in its targets. The missing hours are those with no rentals.
+    filled = series.with_values(np.nan_to_num(series.values()))
+    trees = LightGBMModel(
+        lags=L, lags_future_covariates=[-168, -24, 0], n_estimators=300, random_state=0, verbose=-1
+    ).fit(filled[:start], future_covariates=known)
+    forecasts = {
+        "ridge, no covariates": backtest(linear_start(L, H, series[:start]), series, start, H),
+        "LightGBM": backtest(trees, filled, start, H, future_covariates=known),
+    }
+    for name in options.models:
+        model = build(name, L, H, **options.set).fit(series[:start], future_covariates=known)
+        forecasts[name] = backtest(model, series, start, H, future_covariates=known)
+
+    actual = truth(series, start, H)
+    naive = np.nanmean(np.abs(truth(filled, start, H, lag=L) - actual))
+    errors = {
+        name: np.nanmean(np.abs(values - actual)) / naive for name, values in forecasts.items()
+    }
+    show("Bike rentals", pd.Series(errors, name="relative MAE").rename_axis("model").to_frame())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""The long-horizon protocol of the papers: ETTh1, ETTh2 and Exchange, scored at every origin."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from darts import TimeSeries, datasets
+
+from .common import add_settings, backtest, build, command_line, linear_start, machine, show, truth
+from .settings import BEST, EMA_ABLATIONS, PUBLISHED, tuned
+
+# Where the training, validation and test rows end.
+SPLITS = {
+    "ETTh1": (datasets.ETTh1Dataset, 8640, 11520, 14400),
+    "ETTh2": (datasets.ETTh2Dataset, 8640, 11520, 14400),
+    "Exchange": (datasets.ExchangeRateDataset, 5311, 6071, 7588),
+}
+
+
+class Protocol:
+    """One data set, standardised by its training rows, at one context and horizon."""
+
+    def __init__(self, data: str, L: int, H: int, validation: bool) -> None:
+        source, trained, validated, tested = SPLITS[data]
+        series = source().load()[:tested]
+        rows = series.values()[:trained]
+        series = series.with_values((series.values() - rows.mean(0)) / rows.std(0))
+        series = series.astype(np.float32)
+        self.L, self.H = L, H
+        self.train, self.validation = series[:trained], series[trained - L : validated]
+        self.scored: TimeSeries = series[:validated] if validation else series
+        self.start = trained if validation else validated
+
+    def mse(self, forecasts: np.ndarray) -> float:
+        """The mean squared error over all origins, steps and columns."""
+        return float(np.mean((forecasts - truth(self.scored, self.start, self.H)) ** 2))
+
+    def score(self, model: Any) -> float:
+        """That error for a fitted model."""
+        return self.mse(backtest(model, self.scored, self.start, self.H))
+
+    def last_value(self) -> float:
+        """That error for repeating the last value."""
+        return self.mse(truth(self.scored, self.start, self.H, lag=1)[:, :1])
+
+    def run(self, name: str, seeds: int, **arguments: Any) -> float:
+        """The mean error of fits that stop on the validation rows."""
+        models = (build(name, self.L, self.H, random_state=s, **arguments) for s in range(seeds))
+        fits = (model.fit(self.train, val_series=self.validation) for model in models)
+        return float(np.mean([self.score(model) for model in fits]))
+
+
+def variants(table: str, name: str) -> dict[str, dict[str, Any]]:
+    """The columns of a table, each with a model's arguments."""
+    alone = {**tuned(name), "linear_skip": False}
+    if table == "ema" and name == "EMAformer":
+        return {label: {**alone, **change} for label, change in EMA_ABLATIONS.items()}
+    return {
+        "main": {"alone": alone, "both": tuned(name)},
+        "alone": {"alone": alone},
+        "both": {"both": tuned(name)},
+        "best": {"best": BEST[name]} if name in BEST else {},
+        "ema": {}
+        if name == "ITransformer"
+        else {"ema_embedding": {**alone, "ema_embedding": True}},
+        "smoothing": {"period_smoothing": {**tuned(name), "period_smoothing": 24}},
+    }[table]
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    add_settings(parser)
+    parser.add_argument("--data", nargs="+", default=list(SPLITS), choices=list(SPLITS))
+    parser.add_argument("--horizons", nargs="+", type=int, default=[96, 192, 336, 720])
+    parser.add_argument("--context", type=int, default=96)
+    parser.add_argument("--seeds", type=int, default=1)
+    tables = ["main", "alone", "both", "best", "ema", "smoothing"]
+    parser.add_argument("--table", default="main", choices=tables)
+    options = parser.parse_args()
+    print(machine())
+    for data in options.data:
+        results = []
+        for H in options.horizons:
+            protocol = Protocol(data, options.context, H, options.validation)
+            linear = protocol.score(linear_start(options.context, H, protocol.train))
+            rows = {
+                name: {
+                    label: protocol.run(name, options.seeds, **{**arguments, **options.set})
+                    for label, arguments in variants(options.table, name).items()
+                }
+                for name in options.models
+            }
+            table = pd.DataFrame({name: row for name, row in rows.items() if row}).T
+            table["linear start"], table["last value"] = linear, protocol.last_value()
+            results.append(table.rename_axis("model"))
+            published = {name: PUBLISHED.get((data, name), {}).get(H, np.nan) for name in rows}
+            show(
+                f"{data}, L {options.context}, H {H}: MSE",
+                results[-1].assign(published=pd.Series(published)),
+            )
+        if len(results) > 1:
+            published = {name: PUBLISHED.get((data, name), {}).get("mean", np.nan) for name in rows}
+            show(
+                f"{data}: mean MSE",
+                (sum(results) / len(results)).assign(published=pd.Series(published)),
+            )
+
+
+if __name__ == "__main__":
+    main()

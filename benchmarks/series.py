@@ -1,0 +1,70 @@
+"""Real series of many kinds, each with a context, a horizon and a season."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from darts import TimeSeries, datasets
+from sktime.datasets import load_PBS_dataset, load_uschange
+from statsmodels.datasets import co2, elec_equip, elnino, macrodata, sunspots
+
+
+class Task(NamedTuple):
+    """The last fifth of the series is scored."""
+
+    series: TimeSeries
+    L: int
+    H: int
+    season: int
+
+    @property
+    def start(self) -> int:
+        return len(self.series) * 4 // 5
+
+
+def _task(values: object, L: int, H: int, season: int) -> Task:
+    return Task(TimeSeries.from_values(np.asarray(values, float).ravel()), L, H, season)
+
+
+def for_tuning() -> dict[str, Task]:
+    """The series that the defaults were chosen on. ETTh1 stops before its test rows."""
+    ett = datasets.ETTh1Dataset().load()[:11520]
+    macro = macrodata.load_pandas().data
+    return {
+        "ETTh1 load": _task(ett["HUFL"].values(), 96, 24, 24),
+        "ETTh1 oil": _task(ett["OT"].values()[:5000], 72, 24, 24),
+        "ETTh1 low": _task(ett["LUFL"].values()[-3000:], 48, 12, 24),
+        "equipment": _task(elec_equip.load_pandas().data, 24, 12, 12),
+        "El Nino": _task(elnino.load_pandas().data.iloc[:, 1:], 36, 12, 12),
+        "sunspots": _task(sunspots.load_pandas().data["SUNACTIVITY"], 22, 5, 11),
+        "investment": _task(macro["realinv"], 12, 4, 4),
+        "unemployment": _task(macro["unemp"], 12, 4, 4),
+        "prescriptions": _task(load_PBS_dataset(), 24, 6, 12),
+    }
+
+
+def for_testing() -> dict[str, Task]:
+    """Series that played no part in choosing the defaults."""
+    return {
+        "taxi, half-hourly": _task(datasets.TaxiNewYorkDataset().load().values(), 96, 24, 48),
+        "ETTh2 oil, hourly": _task(datasets.ETTh2Dataset().load()["OT"].values(), 72, 24, 24),
+        "exchange, daily": _task(datasets.ExchangeRateDataset().load()["0"].values(), 30, 10, 1),
+        "CO2, weekly": _task(co2.load_pandas().data, 104, 26, 52),
+        "passengers, monthly": _task(datasets.AirPassengersDataset().load().values(), 24, 12, 12),
+        "milk, monthly": _task(datasets.MonthlyMilkDataset().load().values(), 24, 12, 12),
+        "consumption, quarterly": _task(load_uschange()[0], 12, 4, 4),
+    }
+
+
+def bike_rentals(path: Path) -> tuple[TimeSeries, TimeSeries]:
+    """Hourly rentals with their missing hours, and what is known in advance."""
+    frame = pd.read_csv(path)
+    hours = pd.to_timedelta(24 * (frame["day"] - 1) + frame["hr"], unit="h")
+    frame = frame.set_index(pd.DatetimeIndex(pd.Timestamp("2011-01-01") + hours)).asfreq("h")
+    known = frame[["workingday", "weathersit", "temp", "hum", "windspeed"]].ffill()
+    known = pd.get_dummies(known, dtype=float)
+    for name, period in (("hour", 24), ("dayofweek", 7)):
+        angle = 2 * np.pi * getattr(frame.index, name) / period
+        known[f"{name}_sin"], known[f"{name}_cos"] = np.sin(angle), np.cos(angle)
+    return TimeSeries.from_series(frame["bikers"]), TimeSeries.from_dataframe(known)

@@ -1,0 +1,214 @@
+"""Time each model beside its fastest peer, through the public API, on the device at hand."""
+
+import copy
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytorch_lightning as pl
+import torch
+from darts import TimeSeries
+from darts.datasets import ETTh1Dataset
+from sktime.forecasting.base import BaseForecaster
+from sktime.split import ExpandingWindowSplitter
+
+from .common import GPU, accepted, command_line, machine, now, seconds, show
+from .peers import InDarts, Size, our_arguments, peers
+
+# neuralforecast runs each column of these separately, so they are compared on one.
+ONE_COLUMN = ("Informer", "Autoformer", "FEDformer")
+Times = dict[str, float]
+
+
+@cache
+def data(name: str) -> TimeSeries:
+    """ETTh1 in float32, standardised for the peers' sake."""
+    series = ETTh1Dataset().load()
+    values = series.values()
+    series = series.with_values((values - values.mean(0)) / values.std(0)).astype(np.float32)
+    return series["OT"] if name in ONE_COLUMN else series
+
+
+class Stopwatch(pl.Callback):
+    """Times blocks of steps after a warm-up, with everything that happens between the steps."""
+
+    def __init__(self, warm_up: int, block: int) -> None:
+        self.warm_up, self.block = warm_up, block
+        self.marks: list[float] = []
+
+    def __deepcopy__(self, memo: dict) -> "Stopwatch":
+        return self  # neuralforecast copies its models.
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        done = trainer.global_step - self.warm_up
+        if done >= 0 and done % self.block == 0:
+            self.marks.append(now())
+
+
+def step_time(runner: Any, series: TimeSeries, plan: tuple[int, int, int], **trainer: Any) -> float:
+    """Seconds a step, in the fastest block of a plan of (warm-up, block length, blocks)."""
+    warm_up, block, blocks = plan
+    watch = Stopwatch(warm_up, block)
+    runner.fit([series], 1, warm_up + block * blocks, callbacks=[watch], **trainer)
+    return np.diff(watch.marks).min() / block
+
+
+def race(name: str, size: Size, time: Callable[[Any], float], rounds: int = 1) -> Times:
+    """Our time and the faster peer's. Rounds alternate, so that a noisy spell hits all alike."""
+    runners = [InDarts(name, size, ours=True), *peers(name, size)]
+    ours, *others = np.min([[time(runner) for runner in runners] for _ in range(rounds)], 0)
+    return {"ours": ours, "peer": min(others)}
+
+
+def step(name: str, scale: float) -> Times:
+    """A training step at the standard size; also against the peer in bf16, where that runs."""
+    time = partial(step_time, series=data(name)[:8640], plan=(20, 50, 4) if GPU else (3, 3, 4))
+    times, halved = race(name, Size(), time, rounds=2), []
+    for peer in peers(name, Size()):
+        try:
+            halved.append(time(peer, precision="bf16-mixed"))
+        except (RuntimeError, TypeError, NotImplementedError):
+            continue  # Their FFTs refuse bfloat16.
+    return {**times, "peer in bf16": min(halved, default=np.nan)}
+
+
+def compiled(name: str, scale: float) -> Times:
+    """The same step, compiled and warm."""
+    time = partial(step_time, series=data(name)[:8640], plan=(20, 50, 4) if GPU else (3, 3, 4))
+    ours = time(InDarts(name, Size(), ours=True, extra={"torch_compile": True}))
+    return {"ours": ours, "peer": min(map(time, peers(name, Size())))}
+
+
+def fit(name: str, scale: float) -> Times:
+    """Ten epochs with validation, warm-up included."""
+    steps, windows = max(round(264 * scale), 1), round(2785 * scale)
+    series = data(name)
+    train, validation = series[8640 - 191 - 32 * steps : 8640], series[8544 : 8735 + windows]
+    return race(name, Size(), lambda r: seconds(lambda: r.fit([train], 10, steps, validation)))
+
+
+def heavy(name: str, scale: float) -> Times:
+    """A compute-bound step, and on a GPU its peak memory."""
+    batch, series = max(round(32 * scale), 1), data(name)[:8640]
+    size = Size(720, 720, 512, 2048, batch)
+    if name == "PatchTST":
+        size = Size(L=336, batch=batch)
+        columns = [np.roll(series.values()[:2000, i % 7], i) for i in range(321)]
+        series = TimeSeries(series.time_index[:2000], np.stack(columns, 1))
+    peaks = []
+
+    def time(runner: Any) -> float:
+        if GPU:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        result = step_time(runner, series, (5, 5, 2) if GPU else (1, 1, 2))
+        peaks.append(torch.cuda.max_memory_allocated() if GPU else np.nan)
+        return result
+
+    return {**race(name, size, time), "memory share": peaks[0] / min(peaks[1:])}
+
+
+def _inference(name: str, call: Callable[[Any], Callable], repeats: int) -> Times:
+    def time(runner: Any) -> float:
+        runner.fit([data(name)[:1000]], 1, 1)
+        return seconds(call(runner), repeats)
+
+    return race(name, Size(), time)
+
+
+def backtest(name: str, scale: float, last_points_only: bool = False) -> Times:
+    """2,785 origins."""
+    origins = round(2785 * scale)
+    return _inference(name, lambda r: r.backtester(data(name), origins, last_points_only), 2)
+
+
+def predict(name: str, scale: float) -> Times:
+    """One series, warm."""
+    return _inference(name, lambda runner: runner.predictor([data(name)[:1000]]), 15)
+
+
+def many(name: str, scale: float) -> Times:
+    """10,000 univariate series."""
+    column = data(name)["OT"]
+    series = [column[i : i + 200] for i in range(round(10_000 * scale))]
+
+    def time(runner: Any) -> float:
+        runner.fit([column[:1000]], 1, 1)
+        return seconds(runner.predictor(series))
+
+    if (
+        name == "ITransformer"
+    ):  # Used directly, the peer takes only as many series as it trained on.
+        return {key: time(InDarts(name, Size(), key == "ours")) for key in ("ours", "peer")}
+    return race(name, Size(), time)
+
+
+def _forecaster(name: str, **arguments: Any) -> Any:
+    import ts_plugins.sktime
+
+    forecaster = getattr(ts_plugins.sktime, f"{name}Forecaster")
+    return forecaster(
+        96, 96, verbose=False, **accepted(name, our_arguments(name, Size())), **arguments
+    )
+
+
+def sktime_fit(name: str, scale: float) -> Times:
+    """An epoch through sktime, with our Darts model as the peer."""
+    steps = max(round(264 * scale), 1)
+    series = data(name)[: 191 + 32 * steps]
+    ours = partial(_forecaster(name, n_epochs=1).fit, series.to_dataframe())
+    peer = partial(InDarts(name, Size(), ours=True).fit, [series], 1, steps)
+    best = np.min([[seconds(ours), seconds(peer)] for _ in range(3)], 0)
+    return {"ours": best[0], "peer": best[1]}
+
+
+def update_predict(name: str, scale: float) -> Times:
+    """400 cutoffs without refitting, against the loop that sktime forecasters inherit."""
+    y, cutoffs = data(name).to_dataframe(), 400
+    forecaster = _forecaster(name, n_epochs=1).fit(y[800:1000])
+    cv = ExpandingWindowSplitter(fh=np.arange(1, 97), initial_window=1)
+    new = y[1000 : 1096 + cutoffs]
+    ours = seconds(lambda: forecaster.update_predict(new, cv, update_params=False), 2)
+    loop = partial(BaseForecaster._predict_moving_cutoff, copy.deepcopy(forecaster))
+    return {"ours": ours, "peer": seconds(lambda: loop(new, cv, update_params=False))}
+
+
+WORK: dict[str, Callable[[str, float], Times]] = {
+    "step": step,
+    "compiled": compiled,
+    "fit": fit,
+    "heavy": heavy,
+    "backtest": backtest,
+    "last_points": partial(backtest, last_points_only=True),
+    "predict": predict,
+    "many": many,
+    "sktime_fit": sktime_fit,
+    "update_predict": update_predict,
+}
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    usual = [work for work in WORK if GPU or work != "compiled"]
+    parser.add_argument("--work", nargs="+", default=usual, choices=list(WORK))
+    parser.add_argument(
+        "--scale",
+        type=float,
+        default=1.0,
+        help="share of the windows, origins, series and compute-bound batch, for both sides",
+    )
+    options = parser.parse_args()
+    print(machine())
+    ratios = {}
+    for work in options.work:
+        table = pd.DataFrame({name: WORK[work](name, options.scale) for name in options.models}).T
+        ratios[work] = table["peer"] / table["ours"]
+        table[[column for column in table if column != "memory share"]] *= 1000
+        show(f"{work}, in ms", table.assign(ratio=ratios[work]).rename_axis("model"), digits=1)
+    show("The peer's time over ours", pd.DataFrame(ratios).T.rename_axis("work"), digits=1)
+
+
+if __name__ == "__main__":
+    main()

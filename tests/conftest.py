@@ -1,0 +1,31 @@
+import matplotlib
+import pytest
+import torch
+
+from tests.helpers import HOSTS, NAMES
+
+matplotlib.use("agg")
+torch.set_num_threads(1)  # The models are tiny, and the workers share the cores.
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_in_an_empty_folder(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=NAMES)
+def name(request):
+    """Each architecture."""
+    return request.param
+
+
+@pytest.fixture(params=HOSTS, ids=lambda host: host.__name__)
+def fit(request, name):
+    """Fits each architecture through each host, behind one interface."""
+    return lambda *data, **arguments: request.param(name, *data, **arguments)

@@ -1,0 +1,83 @@
+"""Export, run with onnxruntime alone."""
+
+import os
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegression
+from darts.utils.onnx.inference import run_onnx_prediction
+
+from tests.helpers import H, L, close, model, series
+from tests.networks.variants import VARIANTS, label
+
+# The variants that bring operators of their own.
+KEYS = {"version", "cross_activation", "attention", "volatility_attention", "positional_encoding"}
+KEYS |= {"time_decay", "patch_length", "norm", "residual_attention", "distil_kernel_size"}
+OTHER_OPERATORS = [v for v in VARIANTS if set(v[2]) & KEYS or (3, 8) in v[2].values()]
+
+
+def check_export(name, dtype=np.float64, level=0.0, **arguments):
+    y, past, future = [], series(columns="p", seed=7), series(90, "uv", seed=8)
+    for seed in range(5):
+        values = series(seed=seed).values()
+        values[[30, 72, 79 - seed], 0] = np.nan
+        statics = pd.DataFrame({"size": [float(seed)]})
+        y.append(
+            series().with_values(level + 50 * values).with_static_covariates(statics).astype(dtype)
+        )
+    given = [past.astype(dtype)] * 5, [future.astype(dtype)] * 5
+    fitted = model(name, **arguments).fit(y, *given)
+    fitted.to_onnx("m.onnx")
+    assert os.listdir() == ["m.onnx"]
+
+    inputs = {
+        "past_target": np.stack([s.values()[-L:] for s in y]),
+        "past_covariates": np.stack([past.values()[-L:]] * 5).astype(dtype),
+        "historic_future_covariates": np.stack([future.values()[80 - L : 80]] * 5).astype(dtype),
+        "future_covariates": np.stack([future.values()[80 : 80 + H]] * 5).astype(dtype),
+        "static_covariates": np.stack([s.static_covariates_values() for s in y]),
+    }
+    if "cycle_length" in arguments:
+        inputs["phase"] = np.full(5, 80)
+    forecasts = fitted.predict(
+        H, y, *given, predict_likelihood_parameters="likelihood" in arguments
+    )
+    session = onnxruntime.InferenceSession("m.onnx")
+    for batch in (1, 5):
+        (actual,) = session.run(None, {key: x[:batch] for key, x in inputs.items()})
+        close(actual.reshape(batch, H, -1), [f.values() for f in forecasts[:batch]], 50 * 1e-4 / 2)
+
+
+def test_the_file_matches_predict_on_raw_values(name):
+    check_export(name, level=1e9, linear_skip=False)
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [GaussianLikelihood(), QuantileRegression([0.1, 0.5, 0.9])],
+    ids=["normal", "quantiles"],
+)
+def test_it_gives_a_likelihoods_parameters(likelihood):
+    check_export(
+        "ITransformer", np.float32, likelihood=likelihood, cycle_length=6, period_smoothing=2
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "base", "change"), OTHER_OPERATORS, ids=label)
+def test_the_variants_export(name, base, change):
+    check_export(name, np.float32, **{**base, **change})
+
+
+def test_int8_weights_are_a_third_of_the_size_and_darts_can_run_both():
+    y = series(200)
+    fitted = model(
+        "PatchTST", d_model=128, dim_feedforward=512, num_encoder_layers=2, linear_skip=False
+    ).fit(y)
+    for path, quantize, tolerance in (("full.onnx", False, 1e-4), ("small.onnx", True, 0.05)):
+        fitted.to_onnx(path, quantize=quantize)
+        forecast = run_onnx_prediction(H, onnxruntime.InferenceSession(path), y, verbose=False)
+        close(forecast.values(), fitted.predict(H).values(), tolerance)
+    assert os.path.getsize("small.onnx") < os.path.getsize("full.onnx") / 3

@@ -1,0 +1,67 @@
+"""With no `n_epochs`, a model decides how long to train."""
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+
+from tests.helpers import H, L, close, frame, model, series
+from ts_plugins.darts import _callbacks
+
+
+class Watch(pl.Callback):
+    def __init__(self):
+        self.losses, self.trained = [], []
+
+    def on_validation_end(self, trainer, _):
+        self.losses.append(float(trainer.callback_metrics["val_loss"]))
+
+    def on_train_epoch_start(self, *_):
+        self.trained.append(set())
+
+    def on_train_batch_start(self, trainer, module, batch, _):
+        self.trained[-1] |= set(batch.ids.tolist())
+
+
+@pytest.fixture(autouse=True)
+def _few_rounds(monkeypatch):
+    monkeypatch.setattr(_callbacks, "MOST_ROUNDS", 8)
+
+
+def test_it_stops_on_the_validation_series_and_keeps_its_best_weights(name):
+    watch, held = Watch(), series(L + H, seed=9, period=3.7)
+    fitted = model(
+        name, n_epochs=None, trainer={"callbacks": [watch]}, optimizer_kwargs={"lr": 0.02}
+    )
+    fitted.fit(series(), val_series=held)
+    error = (fitted.predict(H, held[:L]).values() - held[L:].values()) / held.values().std(0)
+    assert np.abs(error).mean() == pytest.approx(min(watch.losses), 1e-4)
+    assert fitted.epochs_trained <= np.argmin(watch.losses) + 4
+
+
+def test_the_newest_windows_judge_first_and_train_afterwards(name):
+    watch = Watch()
+    fitted = model(name, n_epochs=None, linear_skip=False, trainer={"callbacks": [watch]}).fit(
+        series()
+    )
+    judges = set(fitted.trainer.datamodule.val_dataset.ids.tolist())
+    assert judges == set(range(52, 65))
+    assert max(watch.trained[0]) == 52 - H  # No target is shared with a judge.
+    assert judges <= watch.trained[-1]
+
+
+def test_the_newest_windows_inform_the_final_linear_start(fit):
+    starts = (fit(frame(), n_epochs=n).module.network.linear_skip.start for n in (None, 0))
+    close(*starts, 1e-6)
+
+
+def test_a_single_window_and_a_users_own_stopping_rule():
+    assert np.isfinite(
+        model("PatchTST", n_epochs=None).fit(series(L + H)).predict(H).values()
+    ).all()
+    hasty = pl.callbacks.EarlyStopping("val_loss", min_delta=10, patience=1)
+    fitted = model("PatchTST", n_epochs=None, trainer={"callbacks": [hasty]}).fit(series())
+    assert fitted.epochs_trained == 2
+    close(
+        fitted.model.network.linear_skip.start,
+        model("PatchTST").fit(series()).model.network.linear_skip.start,
+    )

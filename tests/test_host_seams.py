@@ -1,0 +1,105 @@
+"""Each private name of a host that we override or call. A failure means that it changed."""
+
+import inspect
+import re
+from dataclasses import fields
+
+import pytest
+import pytorch_lightning as pl
+import torch
+from darts import TimeSeries
+from darts.models.forecasting.pl_forecasting_module import PLForecastingModule as Module
+from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel as Model
+from darts.utils.data.torch_datasets.utils import _batch_collate_fn_train
+from darts.utils.data.utils import _process_sample_weight
+from darts.utils.historical_forecasts import _process_historical_forecast_input
+from pytorch_lightning.tuner.lr_finder import _LRCallback
+from sktime.forecasting.base import BaseForecaster
+from sktime.forecasting.base._base import _format_moving_cutoff_predictions
+
+from tests.helpers import forecaster, frame, model, series
+from ts_plugins.darts import PatchTSTModel
+
+DATA = "series past_covariates future_covariates"
+SEAMS = [
+    (Model._build_train_dataset, f"{DATA} sample_weight max_samples_per_ts stride"),
+    (Model._build_inference_dataset, f"n {DATA} stride bounds"),
+    (Model._setup_for_fit_from_dataset, DATA),
+    (
+        Model._setup_for_train,
+        "train_dataset val_dataset trainer verbose epochs dataloader_kwargs load_best",
+    ),
+    (Model._setup_for_predict, "n dataset trainer batch_size"),
+    (Model._setup_trainer, "trainer model verbose epochs"),
+    (Model._init_trainer, "trainer_params max_epochs"),
+    (Model._train, "trainer model datamodule load_best"),
+    (
+        Model._predict,
+        "trainer model datamodule n_jobs verbose values_only predict_likelihood_parameters",
+    ),
+    (Model._create_model, "train_sample"),
+    (Model._verify_dtypes, "ds_output"),
+    (Model._verify_static_covariates, "static_covariates"),
+    (Model._load_from_checkpoint, "file_path trusted"),
+    (Model._extract_torch_model_params, "kwargs"),
+    (Model._extract_pl_module_params, "kwargs"),
+    (Model._clean, ""),
+    (Model._default_save_path, ""),
+    (Model._ckpt_skipped_params.fget, ""),
+    (Model.predict.__wrapped__, "n series"),
+    (Model.predict_from_dataset.__wrapped__, "n dataset trainer"),
+    (Module._compute_loss, "output target criterion sample_weight"),
+    (Module._update_metrics, "output target metrics"),
+    (_batch_collate_fn_train, "batch"),
+    (_process_sample_weight, "sample_weight target_series"),
+    (_process_historical_forecast_input, f"model {DATA} forecast_horizon"),
+    (BaseForecaster._check_fh, "fh pred_int"),
+    (BaseForecaster._get_columns, "method"),
+    (BaseForecaster._set_cutoff_from_y, "y"),
+    (BaseForecaster._predict_moving_cutoff, "y cv X update_params reset_forecaster"),
+    (_format_moving_cutoff_predictions, "y_preds cutoffs"),
+    (_LRCallback.on_train_batch_end, "trainer"),
+    (torch.cpu._is_avx512_bf16_supported, ""),
+]
+
+
+@pytest.mark.parametrize(("function", "leading"), SEAMS, ids=[f.__qualname__ for f, _ in SEAMS])
+def test_the_host_still_has_this_signature(function, leading):
+    names = [name for name in inspect.signature(function).parameters if name != "self"]
+    assert names[: len(leading.split())] == leading.split()
+
+
+def test_the_hosts_still_keep_these_attributes():
+    assert {"_random_instance", "_considers_static_covariates"} <= set(vars(model("PatchTST")))
+    fitted = forecaster("PatchTST").fit(frame())
+    assert {"_state", "_fh", "_y_metadata", "_converter_store_y"} <= set(vars(fitted))
+    assert pl.Trainer(logger=False, detect_anomaly=True)._detect_anomaly
+
+
+def test_only_the_times_and_values_of_a_series_depend_on_its_rows():
+    """Forecasts are copies of their input with these replaced."""
+    assigned = set(re.findall(r"self\.(_\w+)(?:: .+)? = ", inspect.getsource(TimeSeries)))
+    whole, part = vars(series()), vars(series()[3:9])
+    differing = {key for key in assigned if key not in whole or repr(whole[key]) != repr(part[key])}
+    assert differing == {"_time_index", "_values", "_start_time", "_end_time"}
+    assert isinstance(whole["_attrs"], dict)
+
+
+def test_we_restate_every_darts_keyword_with_its_default():
+    theirs = {
+        **inspect.signature(Module.__init__).parameters,
+        **inspect.signature(Model.__init__).parameters,
+    }
+    ours = inspect.signature(PatchTSTModel.__init__).parameters
+    ours_by_design = {
+        "n_epochs",
+        "work_dir",
+        "loss_fn",
+        "optimizer_cls",
+        "use_reversible_instance_norm",
+    }
+    assert set(theirs) - set(ours) == {"train_sample_shape"}
+    assert {
+        key for key in set(theirs) & set(ours) if theirs[key].default != ours[key].default
+    } == ours_by_design
+    assert not {field.name for field in fields(PatchTSTModel)} & {"likelihood", "pl_trainer_kwargs"}

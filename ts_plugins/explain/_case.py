@@ -1,0 +1,134 @@
+"""One column of one series with a fitted model, whichever host they came from."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from darts import TimeSeries
+from darts.utils.utils import generate_index
+from torch import nn
+
+from ..darts import NetworkModel
+from ..darts._datasets import InferenceWindows
+from ..sktime import NetworkForecaster
+from ..sktime._history import times_of
+
+
+@dataclass
+class Case:
+    """`unseen` is the first step of `series` that the model did not train on."""
+
+    model: NetworkModel
+    series: TimeSeries
+    past: TimeSeries | None
+    future: TimeSeries | None
+    unseen: int
+    column: int
+    labels: Callable[[pd.Index], pd.Index] = lambda times: times
+
+    @property
+    def name(self) -> str:
+        """The column's name."""
+        return self.series.components[self.column]
+
+    def times(self, steps: np.ndarray) -> pd.Index:
+        """The user's labels of steps of the series, or beyond its end."""
+        axis = generate_index(
+            self.series.start_time(), length=int(steps.max()) + 1, freq=self.series.freq
+        )
+        return self.labels(axis.rename(self.series.time_index.name)[steps])
+
+    def windows(self, origins: np.ndarray) -> InferenceWindows:
+        """The one-chunk windows at these steps."""
+        series, past, future = (
+            None if s is None else [s] for s in (self.series, self.past, self.future)
+        )
+        return self.model._windows_of(
+            self.model.output_chunk_length, series, past, future, [origins]
+        )
+
+    def channel(self, windows: InferenceWindows) -> int:
+        """The column's place among the model's targets."""
+        order = windows.reading.pieces["target"][0].order
+        return order.index(self.column) if order else self.column
+
+
+def _place(names: list, name: Any, argument: str) -> int:
+    if name is not None and name not in names:
+        raise ValueError(f"`{argument}` must be one of {names[:20]}, not {name!r}.")
+    return 0 if name is None else names.index(name)
+
+
+def case_of(
+    model: Any, series: Any, past: Any, future: Any, X: Any, column: Any, member: Any
+) -> Case:
+    """Check the arguments of `explain` or `diagnose` against the model's host."""
+    if isinstance(model, NetworkForecaster):
+        if past is not None or future is not None:
+            raise ValueError("An sktime forecaster takes its covariates as `X`.")
+        return _from_sktime(model, series, X, column, member)
+    if not isinstance(model, NetworkModel):
+        raise TypeError(
+            f"`model` must be a ts_plugins model or forecaster, not {type(model).__name__}."
+        )
+    if model.model is None:
+        raise ValueError("The model is not fitted. Call `fit` first.")
+    if X is not None or member is not None:
+        raise ValueError("A Darts model takes `series` and its covariates, and no `X` or `member`.")
+    trained = model.training_series
+    series = trained if series is None else series
+    if not isinstance(series, TimeSeries):
+        raise ValueError("Pass one `TimeSeries` as `series`.")
+    unseen = 0
+    if trained is not None and (trained.freq, set(trained.components)) == (
+        series.freq,
+        set(series.components),
+    ):
+        if series.start_time() == trained.end_time() + trained.freq:
+            series = series.prepend(trained[list(series.components)].astype(series.dtype))
+        unseen = int((series.time_index <= trained.end_time()).sum())
+    return Case(
+        model, series, past, future, unseen, _place(list(series.components), column, "column")
+    )
+
+
+def _from_sktime(forecaster: NetworkForecaster, y: Any, X: Any, column: Any, member: Any) -> Case:
+    forecaster.check_is_fitted()
+    forecaster, trained_until = copy.copy(forecaster), forecaster._now()
+    forecaster._converter_store_y = {}
+    if y is not None:
+        forecaster.update(y, X, update_params=False)
+    history = forecaster._history.merged(None, forecaster._check_X(X)[0])
+    cutoff, fitted = forecaster._now(), forecaster.model_
+    data = history.to_darts(cutoff, fitted.output_chunk_length, cutoff, fitted.input_chunk_length)
+    i = _place(data.members, member, "member")
+    series = data.series[i]
+    past, future = (each[i] if each else None for each in (data.past, data.future))
+    if future is not None:  # Unlike `predict`, nothing here may run on made-up covariates.
+        last = history.grid.clock(times_of(history.X)).max()
+        future = future[: int((future.time_index <= max(last, cutoff)).sum())]
+    unseen = int((series.time_index <= trained_until).sum())
+    position = _place(list(history.y.columns), column, "column")
+    return Case(fitted, series, past, future, unseen, position, history.grid.labels)
+
+
+@contextmanager
+def recording(network: nn.Module, *kinds: type) -> Iterator[dict[Any, tuple[tuple, dict]]]:
+    """Collects the last call's arguments for each layer of these kinds, in calling order."""
+    calls: dict[Any, tuple[tuple, dict]] = {}
+
+    def note(layer: nn.Module, args: tuple, kwargs: dict) -> None:
+        calls[layer] = (
+            args,
+            {key: copy.copy(x) if isinstance(x, list) else x for key, x in kwargs.items()},
+        )
+
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, kinds):
+                hooks.enter_context(layer.register_forward_pre_hook(note, with_kwargs=True))
+        yield calls

@@ -1,0 +1,109 @@
+"""One forecast, taken apart."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from . import _plots
+from ._case import case_of, recording
+from ._internals import RECORDED, Internals, array
+
+
+@dataclass
+class Explanation:
+    """One column's forecast of one chunk, on the series' own time axis.
+
+    Attributes
+    ----------
+    context, forecast : pandas.Series
+        What the model read, and what it forecasts; with a likelihood, its median or level.
+    contributions : pandas.DataFrame
+        The window's level, and what the linear skip, the architecture and the covariate head add
+        to it, in the data's units. Each row adds up to the forecast.
+    details : dict of str to pandas.DataFrame
+        What the architecture's own layers did.
+    """
+
+    context: pd.Series
+    forecast: pd.Series
+    contributions: pd.DataFrame
+    details: dict[str, pd.DataFrame]
+
+    @property
+    def shares(self) -> pd.Series:
+        """Each part's share of the forecast's movement away from the level."""
+        sizes = self.contributions.drop(columns="level").abs().sum()
+        return sizes / (sizes.sum() or 1)
+
+    def plot(self) -> Any:
+        """A Matplotlib figure with a panel for each table."""
+        return _plots.explanation(self)
+
+
+def explain(
+    model: Any,
+    series: Any = None,
+    past_covariates: Any = None,
+    future_covariates: Any = None,
+    *,
+    X: Any = None,
+    column: Any = None,
+    member: Any = None,
+) -> Explanation:
+    """Explain the forecast that follows a series.
+
+    Parameters
+    ----------
+    model : NetworkModel or NetworkForecaster
+        A fitted model of either host. It is not changed.
+    series : TimeSeries, or sktime's `y`
+        The series to continue. None is the one that the model was fitted on.
+    past_covariates, future_covariates : TimeSeries, optional
+        For a Darts model, as in `predict`.
+    X : pandas.DataFrame, optional
+        For an sktime forecaster: rows for the whole output chunk.
+    column : optional
+        The target column. None is the first.
+    member : optional
+        For an sktime panel, the series' key. None is the first.
+    """
+    case = case_of(model, series, past_covariates, future_covariates, X, column, member)
+    model, end = case.model, len(case.series)
+    network, windows = model.model.eval().network, case.windows(np.array([end]))
+    shapes, channel = network.shapes, case.channel(windows)
+    context = case.times(np.arange(end - shapes.context, end))
+    horizon = case.times(end + shapes.shift + np.arange(shapes.horizon))
+
+    with torch.no_grad():
+        x, shift, scale = network.normalise(*model.model.windows(windows.select([0])).inputs())
+        with recording(network.architecture, *RECORDED) as calls:
+            parts = network.parts(x, scale)
+        parts = {name: network.smooth(part)[0, :, channel] for name, part in parts.items()}
+        parts["architecture"] = (
+            parts["architecture"] + model.model.objective.quantile_offsets()[:, 0]
+        )
+        # Sorting decides which output is the median at each step.
+        locations = torch.stack(list(parts.values())).sum(0)[:, : shapes.locations]
+        middle = locations.argsort(-1)[:, shapes.locations // 2, None]
+        level, size = float(shift[0, 0, channel]), float(scale[0, 0, channel])
+        gain = 1.0 if network.gain is None else float(network.gain)
+        columns = windows.reading.schema.columns
+        internals = Internals(
+            network.architecture, calls, x, channel, level, size, gain, context, horizon, columns
+        )
+        details = internals.tables()
+
+    if model.model.objective.units == "none":  # The parts add up to a logit, which has no units.
+        level, size = 0.0, 1.0
+    terms = {name: size * array(part.gather(1, middle)[:, 0]) for name, part in parts.items()}
+    contributions = pd.DataFrame({"level": level, **terms}, horizon)
+    observed = case.series.values(copy=False)[-shapes.context :, case.column]
+    return Explanation(
+        pd.Series(observed, context, name=case.name),
+        contributions.sum(axis=1).rename(case.name),
+        contributions,
+        details,
+    )

@@ -1,0 +1,88 @@
+"""The arguments that only the sktime forecasters have."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from darts import TimeSeries
+
+from ..arguments import Fraction, Magnitude, Positive, Rule, several
+from ..darts._arguments import LEARNING_RATE
+from ..periods import main_period
+
+Levels = Annotated[Sequence[float], several(Fraction)]
+Device = Annotated[
+    str,
+    Rule(
+        '"auto", "cpu", "cuda" or "cuda:<n>"',
+        lambda v: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(v))),
+    ),
+]
+
+# A season longer than this is left to the calendar covariates.
+_LONGEST_SEASON = 512
+
+
+@dataclass(eq=False, repr=False)
+class ForecasterArguments:
+    """
+    Parameters
+    ----------
+    input_chunk_length : int or None
+        Steps of context that a forecast reads. None is three horizons, or more to cover the main
+        season, as far as the data allows.
+    output_chunk_length : int or None
+        Steps forecast at once; longer forecasts feed on their own output. None is the furthest
+        step of `fh` at fit, or 1 without it.
+    learning_rate : float
+        Adam's learning rate.
+    quantiles : sequence of float or None
+        Train on these quantiles instead of `loss`, which enables `predict_quantiles` and
+        `predict_interval`. The median and each level's mirror image are added.
+    past_columns : list or None
+        Columns of `X` that are known only up to the cutoff.
+    static_columns : list or None
+        Columns of `X` that are constant within a series. The other columns are known in advance.
+    add_encoders : dict or None
+        Calendar features as in Darts, such as ``{"cyclic": {"future": ["hour"]}}``.
+    device : str
+        "auto", "cpu", "cuda" or "cuda:<n>".
+    verbose : bool
+        Show a progress bar during a long fit.
+    """
+
+    input_chunk_length: Positive | None = None
+    output_chunk_length: Positive | None = None
+    _: KW_ONLY
+    learning_rate: Magnitude = LEARNING_RATE
+    quantiles: Levels | None = None
+    past_columns: Any = None
+    static_columns: Any = None
+    add_encoders: dict | None = None
+    device: Device = "auto"
+    verbose: bool = True
+
+    def _chunk_lengths(self, series: list[TimeSeries], furthest: int) -> tuple[int, int]:
+        """The two lengths, derived where they are not given."""
+        lengths = [len(s) for s in series]
+        shortest, typical = min(lengths), int(np.median(lengths))
+        L, H = self.input_chunk_length, self.output_chunk_length
+        if H is None:
+            H = max(min(furthest, typical // 2, shortest - (L or 1)), 1)
+        if L is None:
+            season = main_period(series[int(np.argmax(lengths))].values(copy=False)) or 0
+            season = season if season <= _LONGEST_SEASON else 0
+            wanted = max(3 * H, 8, season, min(2 * season, _LONGEST_SEASON // 2))
+            # Half of the rows are left to give windows, unless that would cut the season short.
+            room = max((typical - H) // 2, min(season, typical - 2 * H))
+            L = max(min(wanted, room, shortest - H), 1)
+        return L, H
+
+    def _trainer_arguments(self) -> dict[str, Any]:
+        accelerator, _, number = str(self.device).partition(":")
+        devices = [int(number)] if number else 1
+        return {"accelerator": accelerator, "devices": devices, "enable_progress_bar": self.verbose}
