@@ -7,7 +7,7 @@ import pandas as pd
 from darts import TimeSeries, datasets
 
 from .common import add_settings, backtest, build, command_line, linear_start, machine, show, truth
-from .settings import BEST, EMA_ABLATIONS, PUBLISHED, tuned
+from .settings import BEST, EMA_ABLATIONS, PUBLISHED
 
 # Where the training, validation and test rows end.
 SPLITS = {
@@ -50,20 +50,16 @@ class Protocol:
         return float(np.mean([self.score(model) for model in fits]))
 
 
-def variants(table: str, name: str) -> dict[str, dict[str, Any]]:
+def variants(table: str, name: str, best: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
     """The columns of a table, each with a model's arguments."""
-    alone = {**tuned(name), "linear_skip": False}
-    if table == "ema" and name == "EMAformer":
-        return {label: {**alone, **change} for label, change in EMA_ABLATIONS.items()}
+    alone = {"linear_skip": False}
+    changes = {"ema_embedding": {"ema_embedding": True}} if name != "ITransformer" else {}
+    changes = {"unchanged": {}, **(EMA_ABLATIONS if name == "EMAformer" else changes)}
     return {
-        "main": {"alone": alone, "both": tuned(name)},
-        "alone": {"alone": alone},
-        "both": {"both": tuned(name)},
-        "best": {"best": BEST[name]} if name in BEST else {},
-        "ema": {}
-        if name == "ITransformer"
-        else {"ema_embedding": {**alone, "ema_embedding": True}},
-        "smoothing": {"period_smoothing": {**tuned(name), "period_smoothing": 24}},
+        "main": {"alone": alone, "both": {}},
+        "best": {} if best is None else {"best": best},
+        "ema": {label: alone | change for label, change in changes.items()},
+        "smoothing": {"period_smoothing": {"period_smoothing": 24}},
     }[table]
 
 
@@ -74,19 +70,19 @@ def main() -> None:
     parser.add_argument("--horizons", nargs="+", type=int, default=[96, 192, 336, 720])
     parser.add_argument("--context", type=int, default=96)
     parser.add_argument("--seeds", type=int, default=1)
-    tables = ["main", "alone", "both", "best", "ema", "smoothing"]
+    tables = ["main", "best", "ema", "smoothing"]
     parser.add_argument("--table", default="main", choices=tables)
     options = parser.parse_args()
     print(machine())
     for data in options.data:
-        results = []
+        results, best = [], BEST.get((data, options.context), {})
         for H in options.horizons:
             protocol = Protocol(data, options.context, H, options.validation)
             linear = protocol.score(linear_start(options.context, H, protocol.train))
             rows = {
                 name: {
                     label: protocol.run(name, options.seeds, **{**arguments, **options.set})
-                    for label, arguments in variants(options.table, name).items()
+                    for label, arguments in variants(options.table, name, best.get(name)).items()
                 }
                 for name in options.models
             }

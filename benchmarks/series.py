@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from darts import TimeSeries, datasets
-from sktime.datasets import load_PBS_dataset, load_uschange
+from sktime.datasets import load_airline, load_PBS_dataset, load_uschange
 from statsmodels.datasets import co2, elec_equip, elnino, macrodata, sunspots
 
 
@@ -45,13 +45,19 @@ def for_tuning() -> dict[str, Task]:
 
 
 def for_testing() -> dict[str, Task]:
-    """Series that played no part in choosing the defaults."""
+    """Series that played no part in choosing the defaults.
+
+    The long ones are cut short, since the peers' default is 100 epochs.
+    """
+    taxi = datasets.TaxiNewYorkDataset().load()[:3000]
+    oil = datasets.ETTh2Dataset().load()["OT"][:2000]
+    exchange = datasets.ExchangeRateDataset().load()["0"][:1500]
     return {
-        "taxi, half-hourly": _task(datasets.TaxiNewYorkDataset().load().values(), 96, 24, 48),
-        "ETTh2 oil, hourly": _task(datasets.ETTh2Dataset().load()["OT"].values(), 72, 24, 24),
-        "exchange, daily": _task(datasets.ExchangeRateDataset().load()["0"].values(), 30, 10, 1),
+        "taxi, half-hourly": _task(taxi.values(), 96, 24, 48),
+        "ETTh2 oil, hourly": _task(oil.values(), 72, 24, 24),
+        "exchange, daily": _task(exchange.values(), 30, 10, 1),
         "CO2, weekly": _task(co2.load_pandas().data, 104, 26, 52),
-        "passengers, monthly": _task(datasets.AirPassengersDataset().load().values(), 24, 12, 12),
+        "passengers, monthly": _task(load_airline(), 24, 12, 12),
         "milk, monthly": _task(datasets.MonthlyMilkDataset().load().values(), 24, 12, 12),
         "consumption, quarterly": _task(load_uschange()[0], 12, 4, 4),
     }

@@ -3,14 +3,12 @@
 from typing import Any
 
 
-def tuned(name: str) -> dict[str, Any]:
-    """A model's arguments, where they are not its defaults."""
-    return {}
-
-
-# With every option allowed.
-BEST: dict[str, dict[str, Any]] = {
-    "ITransformer": {"cycle_length": 24, "channel_embedding": True},
+# The other tables use each model's defaults. These are the best models, by data set and context.
+_TABLES = {"cycle_length": 24, "channel_embedding": True, "d_model": 256, "dim_feedforward": 256}
+_SLOW = {"optimizer_kwargs": {"lr": 3e-4}}
+BEST: dict[tuple[str, int], dict[str, dict[str, Any]]] = {
+    ("ETTh1", 96): {"ITransformer": {**_TABLES, **_SLOW, "linear_skip": False}},
+    ("ETTh2", 96): {"ITransformer": {}},
 }
 
 EMA_ABLATIONS: dict[str, dict[str, Any]] = {

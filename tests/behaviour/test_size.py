@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.helpers import H, frame, model, series
-from ts_plugins.darts import _inference
+from ts_plugins.darts import _training
 
 
 def test_an_epoch_visits_each_window_once(fit):
@@ -25,7 +25,7 @@ def test_memory_does_not_grow_with_the_context(name):
 def test_a_backtests_batches_do_not_grow_with_its_length(name, monkeypatch):
     fitted, sizes = model(name).fit(series()), []
     monkeypatch.setitem(
-        _inference._BATCH_ACTIVATIONS, "cpu", 30 * fitted.model.network.architecture.activations
+        _training._BATCH_ACTIVATIONS, "cpu", 30 * fitted.model.network.architecture.activations
     )
     fitted.model.network.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
     fitted.historical_forecasts(series(500), forecast_horizon=H, retrain=False)

@@ -44,7 +44,7 @@ def test_every_argument_changes_the_forecast(name, base, change):
     forecasts = []
     for config in (base, {**base, **change}):
         net, batch = surrounded(name, config)
-        optimiser = torch.optim.Adam(net.parameters(), 0.05)
+        optimiser = torch.optim.Adam(net.parameters(), 0.02)
         net(*batch).output.square().mean().backward()
         optimiser.step()
         forecasts.append(net.eval()(*batch).output)

@@ -181,18 +181,11 @@ class InferenceWindows(_Indexed, TorchInferenceDataset):
         )
 
     def _check_plain(self) -> None:
-        schema, pieces = self.reading.schema, self.reading.pieces.values()
-        statics = self.reading.series[0].static_covariates
+        schema = self.reading.schema
         causes = {
             "`cycle_length`": schema.origin is not None,
             "text static covariates": bool(schema.text_statics),
-            "columns in another order than at fit": any(p.order for each in pieces for p in each)
-            or (
-                "static" in schema.columns
-                and sorted(names := list(map(str, statics.columns)))
-                == sorted(schema.columns["static"])
-                and names != schema.columns["static"]
-            ),
+            "columns in another order than at fit": self.reading.reordered,
         }
         if found := [cause for cause, applies in causes.items() if applies]:
             raise ValueError(

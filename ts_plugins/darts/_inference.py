@@ -20,8 +20,6 @@ from ._reading import Reading, by_role, check_lengths
 from ._rollout import Draw, roll_out
 from ._training import Training
 
-# How many activations of one layer a batch may hold: what fits a CPU's cache, or fills a GPU.
-_BATCH_ACTIVATIONS = {"cpu": 2**19, "cuda": 2**25}
 _TRAINER_FEATURES = ("callbacks", "plugins", "profiler")
 
 
@@ -71,19 +69,6 @@ class Inference(Training):
             origins = [np.arange(first, last + 1, stride) for first, last in bounds]
         return self._windows_at(n, series, past_covariates, future_covariates, origins)
 
-    def _device(self) -> torch.device:
-        """Where to forecast without a trainer: the first device that the user's settings name."""
-        accelerator = self.trainer_params.get("accelerator", "auto")
-        if accelerator not in ("auto", "gpu", "cuda") or not torch.cuda.is_available():
-            return torch.device("cpu")
-        devices = self.trainer_params.get("devices")
-        single = isinstance(devices, list | tuple) and len(devices) == 1
-        return torch.device("cuda", devices[0] if single else torch.cuda.current_device())
-
-    def _inference_batch_size(self) -> int:
-        activations = self.model.network.architecture.activations
-        return max(_BATCH_ACTIVATIONS[self._device().type] // activations, 1)
-
     def _run(
         self,
         dataset: InferenceWindows,
@@ -108,7 +93,7 @@ class Inference(Training):
 
     def _paths(self, dataset: InferenceWindows, n: int, draw: Draw, paths: int = 1) -> np.ndarray:
         """(N, n, columns, paths): forecasts, where `draw` turns a chunk's outputs into values."""
-        module, size = self.model, self._inference_batch_size()
+        module, size = self.model, self._inference_batch_size(self.model)
 
         def step(batch: Selection) -> torch.Tensor:
             w = module.windows(batch)
@@ -120,7 +105,9 @@ class Inference(Training):
         if isinstance(dataset, InferenceWindows):
             dataset.claimed = True
             kwargs["dataloader_kwargs"] = loader_arguments(kwargs.get("dataloader_kwargs"))
-            kwargs["batch_size"] = kwargs.get("batch_size") or self._inference_batch_size()
+            kwargs["batch_size"] = kwargs.get("batch_size") or self._inference_batch_size(
+                self.model
+            )
         trainer = self.trainer
         parameters = super()._setup_for_predict(n, dataset, **kwargs)
         self.trainer = trainer  # The last fit's, with its metrics.

@@ -86,6 +86,7 @@ class Persistence(MixedCovariatesTorchModel):
         weights = target.with_name(f"{target.name}.ckpt")
         shell: Any = object.__new__(type(self))
         vars(shell).update(vars(self._clean() if clean else self), model=None)
+        shell._saved_with_weights = self.model is not None
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             torch.save(shell, Path(folder, "model"))
             if self.model is None:
@@ -107,7 +108,7 @@ class Persistence(MixedCovariatesTorchModel):
         _check_intact(path)
         kwargs.setdefault("map_location", "cpu")
         model = MixedCovariatesTorchModel.load(path, pl_trainer_kwargs, trusted, **kwargs)
-        if model.model is None and model.train_sample is not None:
+        if vars(model).pop("_saved_with_weights", False) and model.model is None:
             raise FileNotFoundError(
                 f"The weights of {path} are missing. Put {path}.ckpt beside it."
             )

@@ -1,8 +1,9 @@
 """Checking, aligning and ordering series, and laying them out for the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -107,6 +108,15 @@ class Reading:
             rows = max(map(len, statics))
             self.statics = np.stack([x.repeat(rows // len(x), 0) for x in statics])
 
+    @cached_property
+    def reordered(self) -> bool:
+        """Whether any columns came in another order than the fitted one."""
+        if any(piece.order for each in self.pieces.values() for piece in each):
+            return True
+        return self.statics is not None and any(
+            self.schema.static_order(series, self.name(i)) for i, series in enumerate(self.series)
+        )
+
     def name(self, index: int) -> str:
         """How errors refer to one of the series."""
         return name_of(self.series[index], index)
@@ -157,9 +167,8 @@ class Reading:
             f"{source.start_time()} to {source.end_time()}. {remedy}"
         )
 
-    def refuse(self, role: str, wrong: object, remedy: str) -> None:
+    def refuse(self, role: str, wrong: Callable[[np.ndarray], np.ndarray], remedy: str) -> None:
         """Raise for the first value of a role that the predicate `wrong` marks."""
-        assert callable(wrong)
         for index, piece in enumerate(self.pieces[role]):
             if (marked := wrong(piece.read)).any():
                 row, column = np.argwhere(marked)[0]
@@ -200,23 +209,19 @@ class Reading:
             starts = [self.schema.position(s, self.name(i)) for i, s in enumerate(self.series)]
             phase = np.array(starts)[series] + steps + shift
 
-        def tensor(x: np.ndarray | None, dtype: np.dtype | None = None) -> torch.Tensor:
-            return None if x is None else torch.from_numpy(np.asarray(x, dtype))  # type: ignore[return-value]
-
-        return WindowStore(
-            rows=tensor(rows),
-            columns=columns,
-            offsets=tensor(np.concatenate([np.arange(-L, 0), shift + np.arange(ahead)])),
-            context=L,
-            horizon=H,
-            origins=tensor(zeros[series] + steps),
-            series=tensor(series),
-            span=tensor(self._spans(), dtype),
-            latest=tensor(latest),
-            phase=tensor(phase),
-            static=tensor(self.statics, dtype),
-            unit=tensor(self._units() if self.training else None, dtype),
-        )
+        arrays = {
+            "rows": rows,
+            "offsets": np.concatenate([np.arange(-L, 0), shift + np.arange(ahead)]),
+            "origins": zeros[series] + steps,
+            "series": series,
+            "span": self._spans().astype(dtype),
+            "latest": latest,
+            "phase": phase,
+            "static": None if self.statics is None else self.statics.astype(dtype),
+            "unit": self._units().astype(dtype) if self.training else None,
+        }
+        tensors: Any = {k: x if x is None else torch.from_numpy(x) for k, x in arrays.items()}
+        return WindowStore(columns=columns, context=L, horizon=H, **tensors)
 
     def _spans(self) -> np.ndarray:
         """(N, C): the range of each window's series before its origin."""

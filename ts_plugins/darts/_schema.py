@@ -104,8 +104,8 @@ class Schema:
         steps = len(pd.date_range(min(start, origin), max(start, origin), freq=series.freq)) - 1
         return steps if start >= origin else -steps
 
-    def statics(self, series: TimeSeries, target_order: list[int] | None, name: str) -> np.ndarray:
-        """(1 or C, S): the static covariates as numbers, in the fitted order."""
+    def static_order(self, series: TimeSeries, name: str) -> list[int] | None:
+        """`column_order` for the static covariates."""
         frame, fitted = series.static_covariates, self.columns["static"]
         if frame is None:
             raise ValueError(
@@ -113,8 +113,12 @@ class Schema:
                 "set `use_static_covariates=False`."
             )
         given = [str(column) for column in frame.columns.tolist()]
-        order = column_order(fitted, given, f"the static covariates of {name}")
-        cells = frame.to_numpy()
+        return column_order(fitted, given, f"the static covariates of {name}")
+
+    def statics(self, series: TimeSeries, target_order: list[int] | None, name: str) -> np.ndarray:
+        """(1 or C, S): the static covariates as numbers, in the fitted order."""
+        order, fitted = self.static_order(series, name), self.columns["static"]
+        cells = series.static_covariates.to_numpy()
         if target_order and len(cells) > 1:
             cells = cells[target_order]
         encoded = []

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from darts import TimeSeries
 from darts.models.forecasting.torch_forecasting_model import MixedCovariatesTorchModel
 from darts.utils.data.utils import _process_sample_weight
 from pytorch_lightning.callbacks import ProgressBar
+from torch.utils.data import DataLoader
 
 from ..arguments import Positive, check
 from ..engine import explain_out_of_memory
@@ -27,6 +28,9 @@ from ._schema import Schema
 
 # Self-stopping judges each round on at most this many windows.
 _MOST_JUDGES = 512
+# How many activations of one layer a batch may hold: what fits a CPU's cache, or fills a GPU.
+_BATCH_ACTIVATIONS = {"cpu": 2**19, "cuda": 2**25}
+_MOST_SEQUENCES = 2**15  # CUDA's attention kernels launch fewer than 65,536 of them.
 
 
 def _all_or_nothing(method: Callable) -> Callable:
@@ -127,11 +131,28 @@ class Training(MixedCovariatesTorchModel):
             "gradient_clip_val": self.gradient_clip_val,
             **self.trainer_params,
         }
+        if arguments.get("accelerator", "auto") == "auto":  # Apple's GPUs refuse float64 data.
+            arguments["accelerator"] = self._device().type
         callbacks = list(arguments.get("callbacks") or [])
         if not any(isinstance(callback, ProgressBar) for callback in callbacks):
             arguments["enable_progress_bar"] = bar is not None
             callbacks += [bar] if bar else []
         return {**arguments, "callbacks": callbacks}
+
+    def _device(self) -> torch.device:
+        """Where to forecast without a trainer: the first device that the user's settings name."""
+        accelerator = self.trainer_params.get("accelerator", "auto")
+        if accelerator not in ("auto", "gpu", "cuda") or not torch.cuda.is_available():
+            return torch.device("cpu")
+        devices = self.trainer_params.get("devices")
+        single = isinstance(devices, list | tuple) and len(devices) == 1
+        return torch.device("cuda", devices[0] if single else torch.cuda.current_device())
+
+    def _inference_batch_size(self, module: ForecastModule) -> int:
+        """Windows in a batch that needs no gradients."""
+        network = module.network.architecture
+        by_memory = _BATCH_ACTIVATIONS[self._device().type] // network.activations
+        return max(min(by_memory, _MOST_SEQUENCES // network.folds), 1)
 
     def _is_verbose(self, verbose: bool | None) -> bool:
         return self.trainer_params.get("enable_progress_bar", True) if verbose is None else verbose
@@ -180,6 +201,9 @@ class Training(MixedCovariatesTorchModel):
         module.may_accelerate = trainer.precision == "32-true" and not self._has_own_precision
         module.may_autocast = module.may_accelerate and not own_trainer
         _calibrate(module, everything, visible, held_out)
+        if indexed and val_dataset is not None:  # Darts would validate in batches of `batch_size`.
+            size = max(self.batch_size, self._inference_batch_size(module))
+            parameters["datamodule"].val_dataloader = partial(_loader, val_dataset, size, loader)
         return parameters
 
     def _train(
@@ -192,6 +216,10 @@ class Training(MixedCovariatesTorchModel):
             for dataset in (datamodule.train_dataset, datamodule.val_dataset):
                 if isinstance(dataset, TrainingWindows):
                     dataset.store.release()
+
+
+def _loader(dataset: TrainingWindows, size: int, arguments: dict[str, Any]) -> DataLoader:
+    return DataLoader(dataset, size, collate_fn=arguments["collate_fn"])
 
 
 def _in_rounds(training: Any, validation: Any, size: int) -> tuple[Any, Any, HeldOut | None, Any]:

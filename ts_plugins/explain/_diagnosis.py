@@ -180,7 +180,7 @@ def _backtest(
 
     others = {}
     if network.linear_skip is not None:
-        batches = model._run(windows, linear_start, model._inference_batch_size())
+        batches = model._run(windows, linear_start, model._inference_batch_size(model.model))
         others["linear start"] = torch.cat(batches)[..., case.channel(windows)].numpy()
     gate = None
     with torch.inference_mode():

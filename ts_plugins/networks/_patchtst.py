@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from ..arguments import Positive
+from ..arguments import Positive, Rate
 from ._base import Inputs, Network, Shapes
 from ._configs import EMAEmbeddingConfig, HeadsConfig, check_patches
 from .layers.attention import Attention, SelfBlock, logits, merge_heads, split_heads

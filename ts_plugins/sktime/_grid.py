@@ -12,6 +12,13 @@ from pandas.tseries.frequencies import to_offset
 _MOST_STEPS_A_ROW = 100
 
 
+def _kind(dtype: Any) -> Any:
+    """What two time indexes must share to be comparable."""
+    if isinstance(dtype, pd.PeriodDtype):
+        return str(dtype)
+    return dtype.kind in "iu", getattr(dtype, "tz", None) is not None
+
+
 def _gcd(numbers: Any) -> int:
     return int(np.gcd.reduce(np.diff(np.asarray(numbers, np.int64))))
 
@@ -93,17 +100,14 @@ class Grid:
 
     def clock(self, index: pd.Index) -> pd.Index:
         """The user's labels on the clock."""
-        zoned = getattr(index, "tz", None) is not None
-        if zoned != (self.zone is not None) or isinstance(self.step, int) != (
-            index.dtype.kind in "iu"
-        ):
+        if _kind(index.dtype) != _kind(self.dtype):
             raise ValueError(
                 f"The forecaster is fitted on a time index of {self.dtype}, but got one of "
                 f"{index.dtype}. Convert it."
             )
         if isinstance(index, pd.PeriodIndex):
             return index.to_timestamp()
-        if zoned:
+        if self.zone is not None:
             return index.tz_convert(self.zone if self.follows_wall else "UTC").tz_localize(None)
         return index
 

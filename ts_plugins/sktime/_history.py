@@ -177,48 +177,45 @@ class History:
             x_members, x_steps = _members(self.X), axis.get_indexer(grid.clock(times_of(self.X)))
         statics = self._statics()
 
-        def lay(values: np.ndarray, at: np.ndarray, start: int, stop: int) -> np.ndarray:
-            laid, inside = (
-                np.full((stop - start, values.shape[1]), np.nan, values.dtype),
-                (at >= start) & (at < stop),
-            )
-            laid[at[inside] - start] = values[inside]
-            return laid
-
         lists: dict[str, list] = {role: [] for role in covariates}
         data = DartsData([], axis, [], [], lists.get("past"), lists.get("future"), [])
         for key, rows in _members(self.y).items():
             if (start := steps[rows].min()) >= end:
                 continue
-            start, stop = (
-                min(start, latest_start),
-                end if ahead else min(steps[rows].max() + 1, end),
-            )
+            start = min(start, latest_start)
+            stop = end if ahead else min(steps[rows].max() + 1, end)
             x_rows = x_members.get(key, np.zeros(0, int))
             at = x_steps[x_rows]
             for role, (values, names) in covariates.items():
                 until = stop + ahead if role == "future" else stop
-                laid = lay(values[x_rows], at, start, until)
-                if until > stop and len(at) and at.max() >= start:
+                laid = _laid(values[x_rows], at, start, until)
+                if until > stop and len(at) and at.max() >= start:  # Extend it with its last row.
                     laid[at.max() - start + 1 :] = values[x_rows[at.argmax()]]
                 lists[role].append(
                     TimeSeries(axis[start:until], laid, components=names, copy=False)
                 )
-            series = TimeSeries(
-                axis[start:stop],
-                lay(targets[0][rows], steps[rows], start, stop),
-                components=targets[1],
-                static_covariates=statics.get(key),
-                metadata={NAME_KEY: repr(key)} if self.y.index.nlevels > 1 else None,
-                copy=False,
+            data.members.append(key)
+            data.starts.append(start)
+            data.known.append(at)
+            data.series.append(
+                TimeSeries(
+                    axis[start:stop],
+                    _laid(targets[0][rows], steps[rows], start, stop),
+                    components=targets[1],
+                    static_covariates=statics.get(key),
+                    metadata={NAME_KEY: repr(key)} if self.y.index.nlevels > 1 else None,
+                    copy=False,
+                )
             )
-            for each, item in zip(
-                (data.members, data.starts, data.series, data.known),
-                (key, start, series, at),
-                strict=True,
-            ):
-                each.append(item)
         return data
+
+
+def _laid(values: np.ndarray, steps: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Rows at their steps of a stretch of the axis, with gaps between them."""
+    laid = np.full((stop - start, values.shape[1]), np.nan, values.dtype)
+    inside = (steps >= start) & (steps < stop)
+    laid[steps[inside] - start] = values[inside]
+    return laid
 
 
 def _as_list(names: Any) -> list:

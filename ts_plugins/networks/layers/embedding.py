@@ -1,5 +1,7 @@
 """From windows to tokens."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +12,7 @@ from .linear import Linear
 def angles(positions: Tensor, width: int) -> Tensor:
     """(...) -> (..., ceil(width / 2)): position / 10000^(2i / width)."""
     exponents = torch.arange(0, width, 2, device=positions.device) / width
-    return positions.unsqueeze(-1) * 10_000.0**-exponents
+    return positions.unsqueeze(-1) * (-math.log(10_000) * exponents).exp()
 
 
 def sinusoid(positions: Tensor, width: int) -> Tensor:

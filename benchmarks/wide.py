@@ -1,0 +1,81 @@
+"""Work that the speed table does not cover, beside the same peer in Darts."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from darts import TimeSeries
+from darts.utils.likelihood_models.torch import QuantileRegression
+from darts.utils.missing_values import fill_missing_values
+
+from .common import command_line, machine, seconds, show
+from .peers import InDarts, Size
+
+SIZE = Size(L=48, H=24)
+
+
+def noisy(rows: int, columns: int = 1, seed: int = 0) -> TimeSeries:
+    """A daily season in hourly data."""
+    noise = np.random.default_rng(seed).normal(size=(rows, columns))
+    values = np.sin(np.arange(rows)[:, None] * 2 * np.pi / 24) + 0.3 * noise
+    return TimeSeries(pd.date_range("2000", periods=rows, freq="h"), values.astype(np.float32))
+
+
+def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Each piece of work. The peer has its gaps filled, and skips covariates that it refuses."""
+
+    def fitted(series: list[TimeSeries], steps: int, **extra: Any) -> Any:
+        runner = InDarts(name, SIZE, ours, extra)
+        runner.fit(series, 1, steps)
+        return runner.model
+
+    y, long, many = noisy(1000), noisy(10**6), [noisy(80, seed=i) for i in range(3000)]
+    gappy = y.map(lambda x: np.where(x > 1.3, np.nan, x))
+    quantiles = {"likelihood": QuantileRegression([0.1, 0.5, 0.9])}
+    calendar = {"add_encoders": {"cyclic": {"future": ["hour", "dayofweek"]}}}
+    yield "fit, 100 rows", lambda: fitted([y[:100]], 1)
+    yield "fit, a million rows, 100 steps", lambda: fitted([long], 100)
+    yield "fit, 321 columns, 2 steps", lambda: fitted([noisy(140, 321)], 2)
+    yield "fit, 3,000 short series, 100 steps", lambda: fitted(many, 100)
+    yield "fit with gaps", lambda: fitted([gappy if ours else fill_missing_values(gappy)], 29)
+    yield "fit with quantiles", lambda: fitted([y], 29, **quantiles)
+    if name in ("Autoformer", "Informer", "FEDformer"):
+        yield "fit with covariates", lambda: fitted([y], 29, **calendar)
+    point, uncertain = fitted([y], 1), fitted([y], 1, **quantiles)
+    yield "predict, 3,000 series", lambda: point.predict(24, many)
+    yield "predict, 10 chunks", lambda: point.predict(240)
+    yield "predict, 500 sample paths of 2 chunks", lambda: uncertain.predict(48, num_samples=500)
+    yield (
+        "retraining backtest, 5 folds",
+        lambda: point.historical_forecasts(y, start=900, stride=20),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "model.pt"))
+        yield "save and load", lambda: (point.save(path), type(point).load(path))
+    code = "import ts_plugins.darts" if ours else "from darts.models import NeuralForecastModel"
+    yield "import", lambda: subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def main() -> None:
+    options = command_line(__doc__).parse_args()
+    print(machine())
+    ratios = {}
+    for name in options.models:
+        pairs = zip(cases(name, ours=True), cases(name, ours=False), strict=True)
+        ratios[name] = {}
+        for (label, ours), (_, peer) in pairs:
+            first = seconds(peer)
+            repeats = 5 if first < 0.5 else 1
+            ratios[name][label] = min(
+                first, seconds(peer, repeats) if repeats > 1 else first
+            ) / seconds(ours, repeats)
+    show("The peer's time over ours", pd.DataFrame(ratios).rename_axis("work"), 1)
+
+
+if __name__ == "__main__":
+    main()

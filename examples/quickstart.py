@@ -1,0 +1,35 @@
+"""Forecast weekly CO2 at Mauna Loa, raw and with its gaps, through Darts and through sktime."""
+
+import numpy as np
+from darts import TimeSeries
+from darts.metrics import mae
+from sktime.forecasting.model_evaluation import evaluate
+from sktime.forecasting.naive import NaiveForecaster
+from sktime.performance_metrics.forecasting import MeanAbsoluteError
+from sktime.split import ExpandingWindowSplitter
+from statsmodels.datasets import co2
+
+from ts_plugins.darts import PatchTSTModel
+from ts_plugins.sktime import EMAformerForecaster
+
+y = co2.load_pandas().data["co2"]
+split = len(y) - 10 * 26
+print(f"{len(y)} weeks, {y.isna().sum()} of them missing. MAE in ppm of ten half-year forecasts:")
+
+series = TimeSeries.from_series(y)
+model = PatchTSTModel(input_chunk_length=104, output_chunk_length=26, n_epochs=3, random_state=0)
+model.fit(series[:split], verbose=False)
+error = model.backtest(
+    series, start=split, forecast_horizon=26, stride=26, retrain=False, metric=mae
+)
+print(f"  PatchTST in Darts     {error:.2f}")
+
+folds = ExpandingWindowSplitter(fh=np.arange(1, 27), initial_window=split, step_length=26)
+forecasters = {
+    "EMAformer in sktime": EMAformerForecaster(n_epochs=3, random_state=0, verbose=False),
+    "same week last year": NaiveForecaster(sp=52),
+}
+for name, forecaster in forecasters.items():
+    strategy = "refit" if isinstance(forecaster, NaiveForecaster) else "no-update_params"
+    scores = evaluate(forecaster, folds, y, strategy=strategy, scoring=MeanAbsoluteError())
+    print(f"  {name:21} {scores['test_MeanAbsoluteError'].mean():.2f}")
