@@ -79,9 +79,9 @@ def now() -> float:
 
 
 def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
-    """The shortest of several runs, which is the one that other jobs disturbed least."""
-    times = []
-    for _ in range(repeats):
+    """The shortest of several runs, which other jobs disturbed least. Slow work runs once."""
+    times: list[float] = []
+    while len(times) < repeats and sum(times) < 3:
         start = now()
         work()
         times.append(now() - start)

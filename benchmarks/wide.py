@@ -67,13 +67,9 @@ def main() -> None:
     ratios = {}
     for name in options.models:
         pairs = zip(cases(name, ours=True), cases(name, ours=False), strict=True)
-        ratios[name] = {}
-        for (label, ours), (_, peer) in pairs:
-            first = seconds(peer)
-            repeats = 5 if first < 0.5 else 1
-            ratios[name][label] = min(
-                first, seconds(peer, repeats) if repeats > 1 else first
-            ) / seconds(ours, repeats)
+        ratios[name] = {
+            label: seconds(peer, 3) / seconds(ours, 3) for (label, ours), (_, peer) in pairs
+        }
     show("The peer's time over ours", pd.DataFrame(ratios).rename_axis("work"), 1)
 
 

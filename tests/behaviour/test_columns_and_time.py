@@ -74,6 +74,7 @@ INDEXES = {
     "month start": pd.date_range("2015-01", periods=64, freq="MS"),
     "mid-month": pd.date_range("2015-01-15", periods=64, freq=pd.DateOffset(months=1)),
     "month end": pd.date_range("2015-01", periods=64, freq="ME", unit="s"),
+    "elapsed": pd.timedelta_range(0, periods=64, freq="15min"),
     "two days": pd.date_range("2021-01-01", periods=64, freq="2D"),
 }
 
@@ -88,7 +89,7 @@ def test_sktime_keeps_the_index_and_reads_missing_rows_as_gaps(name, kind):
         forecaster(name, **cycle).fit(y.mask(absent[:, None] & [True, True])).predict([1, 2, 3, 4])
     )
     fitted = forecaster(name, **cycle).fit(
-        y[~absent], fh=index[60:] if index.dtype.kind != "i" else [1, 2, 3, 4]
+        y[~absent], fh=index[60:] if index.dtype.kind not in "im" else [1, 2, 3, 4]
     )
     for forecast in (expected, fitted.predict(), fitted.predict([1, 2, 3, 4])):
         assert forecast.index.equals(index[60:])
@@ -113,6 +114,7 @@ def test_any_horizon_works_after_one_fit(name):
     long = fitted.predict(range(1, 12), X[80:])
     close(fitted.predict([2, 7, 11], X[80:]), long.iloc[[1, 6, 10]])
     close(fitted.predict(X.index[[80, 88]], X[80:]), long.iloc[[0, 8]])
+    close(fitted.predict(pd.to_timedelta([2, 7], "D"), X[80:]), long.iloc[[1, 6]])
     held = X[80 : 80 + H].copy()
     held.iloc[2:] = held.iloc[1]
     close(fitted.predict([1, 2], X[80:82]), fitted.predict([1, 2], held))

@@ -156,18 +156,18 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
     # Forecasting
 
     def _check_fh(self, fh: Any, pred_int: bool = False) -> Any:
-        """sktime's check needs a `freq` for absolute times, which an index with holes lacks."""
-        absolute = fh is not None and not (checked := check_fh(fh)).is_relative
-        if not absolute and (fh is not None or self._fh is None or self._fh.is_relative):
+        """sktime's check of times and durations needs a `freq`, which an index with holes lacks."""
+        horizon = self._fh if fh is None else check_fh(fh)
+        if horizon is None or _counts_steps(horizon):
             return super()._check_fh(fh, pred_int)
-        fh = checked if absolute else self._fh
-        if fh.to_pandas().min() <= self.cutoff[0]:
+        first = horizon.to_pandas().min()
+        if first <= (pd.Timedelta(0) if horizon.is_relative else self.cutoff[0]):
             raise NotImplementedError(
                 f"{type(self).__name__} can not perform in-sample prediction, and `fh` has "
-                f"{fh.to_pandas().min()}, which is not after the cutoff {self.cutoff[0]}."
+                f"{first}, which is not after the cutoff {self.cutoff[0]}."
             )
-        self._fh: Any = fh
-        return fh
+        self._fh: Any = horizon
+        return horizon
 
     def _now(self) -> Any:
         """The cutoff, on the grid's clock."""
@@ -261,7 +261,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
     ) -> Any:
         """With fixed weights, all the cutoffs of `update_predict` are one batch."""
         seen = [] if update_params else [rows for rows, _ in cv.split(y)]
-        if not seen or not all(map(len, seen)) or not cv.get_fh().is_relative:
+        if not seen or not all(map(len, seen)) or not _counts_steps(cv.get_fh()):
             y = self._as_given(y) if self._y_metadata["mtype"] == "pd.Series" else y
             return super()._predict_moving_cutoff(y, cv, X, update_params, reset_forecaster)
         read = np.zeros(len(y), bool)
@@ -306,11 +306,16 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         ]
 
 
+def _counts_steps(fh: ForecastingHorizon) -> bool:
+    return fh.is_relative and pd.api.types.is_integer_dtype(fh.to_pandas())
+
+
 def _steps(history: History, cutoff: Any, fh: ForecastingHorizon) -> np.ndarray:
     """The horizon as steps of the grid after the cutoff."""
-    if fh.is_relative:
+    if _counts_steps(fh):
         return fh.to_numpy().astype(int)
     grid, times = history.grid, fh.to_pandas()
+    times = grid.labels(cutoff + times) if fh.is_relative else times
     return grid.steps(grid.axis(cutoff, cutoff, grid.clock(times).max()), times, "`fh`")
 
 

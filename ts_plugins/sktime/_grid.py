@@ -10,13 +10,20 @@ from pandas.tseries.frequencies import to_offset
 
 # With more steps than this for each timestamp, the timestamps are irregular and not merely gappy.
 _MOST_STEPS_A_ROW = 100
+_EPOCH = pd.Timestamp("1970-01-01")
 
 
 def _kind(dtype: Any) -> Any:
     """What two time indexes must share to be comparable."""
     if isinstance(dtype, pd.PeriodDtype):
         return str(dtype)
-    return dtype.kind in "iu", getattr(dtype, "tz", None) is not None
+    return dtype.kind.replace("u", "i"), getattr(dtype, "tz", None) is not None
+
+
+def _as_times(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.TimedeltaIndex):
+        return _EPOCH + index
+    return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
 
 
 def _gcd(numbers: Any) -> int:
@@ -73,8 +80,7 @@ class Grid:
         )
         if len(times) < 2:
             raise ValueError("`y` is too short: it needs at least two time points.")
-        if isinstance(times, pd.PeriodIndex):
-            times = times.to_timestamp()
+        times = _as_times(times)
         if isinstance(times, pd.DatetimeIndex):
             step, follows_wall = _step_of(times)
             fixed = isinstance(step, offsets.Tick)
@@ -105,16 +111,16 @@ class Grid:
                 f"The forecaster is fitted on a time index of {self.dtype}, but got one of "
                 f"{index.dtype}. Convert it."
             )
-        if isinstance(index, pd.PeriodIndex):
-            return index.to_timestamp()
         if self.zone is not None:
             return index.tz_convert(self.zone if self.follows_wall else "UTC").tz_localize(None)
-        return index
+        return _as_times(index)
 
     def labels(self, clock: pd.Index) -> pd.Index:
         """Clock readings as the user's labels."""
         if isinstance(self.dtype, pd.PeriodDtype):
             clock = pd.PeriodIndex(clock, dtype=self.dtype)
+        elif self.dtype.kind == "m":
+            clock = clock - _EPOCH
         elif self.zone is not None and self.follows_wall:
             first = np.ones(len(clock), bool)  # Of an hour that comes twice.
             clock = clock.tz_localize(self.zone, ambiguous=first, nonexistent="shift_forward")

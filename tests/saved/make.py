@@ -1,0 +1,40 @@
+"""Saves tiny models of the current format, with their forecasts: `python -m tests.saved.make`.
+
+Run it once for each new format. The files of a released format never change.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import pandas as pd
+from darts.utils.likelihood_models.torch import QuantileRegression
+
+from tests.helpers import NAMES, H, config_fields, forecaster, frame, model, panel, series
+from ts_plugins.darts._schema import FORMAT_VERSION
+
+FOLDER = Path(__file__).resolve().parent
+OPTIONS = {"cycle_length": 5, "mode_select": "random", "modes": 2, "d_model": 4}
+
+
+def forecast_darts(fitted):
+    return fitted.predict(H, predict_likelihood_parameters=True).values().tolist()
+
+
+def forecast_sktime(fitted):
+    return fitted.predict([1, 2]).to_numpy().tolist()
+
+
+if __name__ == "__main__":
+    folder, forecasts = FOLDER / f"format{FORMAT_VERSION}", {}
+    folder.mkdir()
+    os.chdir(folder.anchor)  # Darts stores the working directory.
+    y = (100 * series(30)).with_static_covariates(pd.DataFrame({"shop": ["north"]}))
+    for name in NAMES:
+        options = {key: value for key, value in OPTIONS.items() if key in config_fields(name)}
+        darts = model(name, likelihood=QuantileRegression([0.1, 0.5, 0.9]), **options)
+        darts.fit(y, series(30, "p"), series(40, "u")).save(folder / f"{name}.pt")
+        sktime = forecaster(name, **options).fit(panel([frame(20), frame(24, seed=1)]))
+        sktime.save(folder / name)
+        forecasts[name] = {"darts": forecast_darts(darts), "sktime": forecast_sktime(sktime)}
+    (folder / "forecasts.json").write_text(json.dumps(forecasts) + "\n")
