@@ -12,6 +12,9 @@ from neuralforecast import NeuralForecast
 
 from .common import build
 
+# neuralforecast runs each column of these separately, so they are compared on one.
+ONE_COLUMN = ("Informer", "Autoformer", "FEDformer")
+
 
 @dataclass(frozen=True)
 class Size:

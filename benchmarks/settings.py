@@ -2,7 +2,6 @@
 
 from typing import Any
 
-
 # The other tables use each model's defaults. These are the best models, by data set and context.
 _TABLES = {"cycle_length": 24, "channel_embedding": True, "d_model": 256, "dim_feedforward": 256}
 _SLOW = {"optimizer_kwargs": {"lr": 3e-4}}

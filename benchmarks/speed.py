@@ -15,10 +15,8 @@ from sktime.forecasting.base import BaseForecaster
 from sktime.split import ExpandingWindowSplitter
 
 from .common import GPU, accepted, command_line, machine, now, seconds, show
-from .peers import InDarts, Size, our_arguments, peers
+from .peers import ONE_COLUMN, InDarts, Size, our_arguments, peers
 
-# neuralforecast runs each column of these separately, so they are compared on one.
-ONE_COLUMN = ("Informer", "Autoformer", "FEDformer")
 Times = dict[str, float]
 
 

@@ -14,7 +14,7 @@ from darts.utils.likelihood_models.torch import QuantileRegression
 from darts.utils.missing_values import fill_missing_values
 
 from .common import command_line, machine, seconds, show
-from .peers import InDarts, Size
+from .peers import ONE_COLUMN, InDarts, Size
 
 SIZE = Size(L=48, H=24)
 
@@ -27,7 +27,7 @@ def noisy(rows: int, columns: int = 1, seed: int = 0) -> TimeSeries:
 
 
 def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Each piece of work. The peer has its gaps filled, and skips covariates that it refuses."""
+    """Each piece of work. The peer has its gaps filled."""
 
     def fitted(series: list[TimeSeries], steps: int, **extra: Any) -> Any:
         runner = InDarts(name, SIZE, ours, extra)
@@ -40,11 +40,12 @@ def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     calendar = {"add_encoders": {"cyclic": {"future": ["hour", "dayofweek"]}}}
     yield "fit, 100 rows", lambda: fitted([y[:100]], 1)
     yield "fit, a million rows, 100 steps", lambda: fitted([long], 100)
-    yield "fit, 321 columns, 2 steps", lambda: fitted([noisy(140, 321)], 2)
+    if name not in ONE_COLUMN:
+        yield "fit, 321 columns, 2 steps", lambda: fitted([noisy(140, 321)], 2)
     yield "fit, 3,000 short series, 100 steps", lambda: fitted(many, 100)
     yield "fit with gaps", lambda: fitted([gappy if ours else fill_missing_values(gappy)], 29)
     yield "fit with quantiles", lambda: fitted([y], 29, **quantiles)
-    if name in ("Autoformer", "Informer", "FEDformer"):
+    if name in ONE_COLUMN:  # The other peers take no future covariates.
         yield "fit with covariates", lambda: fitted([y], 29, **calendar)
     point, uncertain = fitted([y], 1), fitted([y], 1, **quantiles)
     yield "predict, 3,000 series", lambda: point.predict(24, many)

@@ -71,10 +71,11 @@ def test_the_variants_export(name, base, change):
     check_export(name, np.float32, **{**base, **change})
 
 
-def test_int8_weights_are_a_third_of_the_size_and_darts_can_run_both():
+@pytest.mark.parametrize("name", ["PatchTST", "FEDformer"])
+def test_int8_weights_are_a_third_of_the_size_and_darts_can_run_both(name):
     y = series(200)
     fitted = model(
-        "PatchTST", d_model=128, dim_feedforward=512, num_encoder_layers=2, linear_skip=False
+        name, d_model=128, dim_feedforward=512, num_encoder_layers=2, linear_skip=False
     ).fit(y)
     for path, quantize, tolerance in (("full.onnx", False, 1e-4), ("small.onnx", True, 0.05)):
         fitted.to_onnx(path, quantize=quantize)

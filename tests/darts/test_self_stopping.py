@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import pytorch_lightning as pl
+from darts.utils.data import SequentialTorchTrainingDataset
 
 from tests.helpers import H, L, close, frame, model, series
 from ts_plugins.darts import _callbacks
@@ -52,6 +53,14 @@ def test_the_newest_windows_judge_first_and_train_afterwards(name):
 def test_the_newest_windows_inform_the_final_linear_start(fit):
     starts = (fit(frame(), n_epochs=n).module.network.linear_skip.start for n in (None, 0))
     close(*starts, 1e-6)
+
+
+def test_a_custom_dataset_stops_too():
+    y = series(200, noise=0.01)
+    dataset = SequentialTorchTrainingDataset(y[:-H], input_chunk_length=L, output_chunk_length=H)
+    fitted = model("PatchTST", n_epochs=None, linear_skip=False).fit_from_dataset(dataset)
+    assert fitted.epochs_trained == 8
+    assert np.abs(fitted.predict(H, y[:-H]).values() - y[-H:].values()).mean() < 0.4
 
 
 def test_a_single_window_and_a_users_own_stopping_rule():

@@ -90,6 +90,18 @@ def test_zero_weights_keep_rows_out_of_the_loss_and_the_linear_start(name):
     assert model(name).fit(y, sample_weight="linear").predict(H) != model(name).fit(y).predict(H)
 
 
+def test_a_loaded_model_trains_on_with_its_own_loss(name):
+    fitted = model(name, loss_fn=torch.nn.L1Loss()).fit(series())
+    fitted.save("m.pt")
+    loaded, weighted = (
+        NetworkModel.load("m.pt"),
+        {"sample_weight": "linear", "val_sample_weight": "linear"},
+    )
+    for each in (fitted, loaded):
+        each.fit(series(), val_series=series(), **weighted).fit(series())
+    assert loaded.predict(H) == fitted.predict(H)
+
+
 class Recorder(pl.Callback):
     def __init__(self):
         self.rates, self.norms, self.losses, self.predicted = [], [], [], 0

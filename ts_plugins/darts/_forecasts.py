@@ -55,22 +55,24 @@ def as_series(values: np.ndarray, dataset: InferenceWindows, likelihood: Any) ->
     forecasts: list[TimeSeries] = []
     for series, origins in zip(reading.series, reading.origins, strict=True):
         index, first = series._time_index, int(origins[0])
-        length = int(origins[-1]) - first + reading.lengths.shift + n + 1
-        key = (index[first - 1], series.freq, length, index.name, index.dtype)
-        if key not in axes:
-            axis = generate_index(start=key[0], length=length, freq=series.freq, name=index.name)
-            axes[key] = axis[1 + reading.lengths.shift :]
+        lead = 1 + reading.lengths.shift  # The axis starts at the step before the first origin.
+        length = int(origins[-1]) - first + lead + n
+        last_seen = series.end_time() if first == len(series) else index[first - 1]
+        key = (last_seen, series.freq, length, index.name, index.dtype)
+        if (axis := axes.get(key)) is None:
+            axis = generate_index(start=last_seen, length=length, freq=series.freq, name=index.name)
+            axes[key] = axis
         template = series
         if likelihood is not None:
             names = likelihood.component_names(series)
             template = TimeSeries(
-                axes[key][:n], values[len(forecasts)], components=names, metadata=series.metadata
+                axis[:n], values[len(forecasts)], components=names, metadata=series.metadata
             )
-        for step in (origins - first).tolist():
+        for step in (origins - first + lead).tolist():
             forecast = object.__new__(TimeSeries)
             vars(forecast).update(
                 vars(template),
-                _time_index=axes[key][step : step + n],
+                _time_index=axis[step : step + n],
                 _values=values[len(forecasts)].astype(series.dtype, copy=False),
                 _attrs=dict(template._attrs),
                 _start_time=None,

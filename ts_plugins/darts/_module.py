@@ -1,5 +1,6 @@
 """The one Lightning module. Its import path is part of the file format."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -90,7 +91,7 @@ class ForecastModule(PLForecastingModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         # Darts restores `criterion` alone, but trains with these two.
-        self.train_criterion = self.val_criterion = self.criterion
+        self.train_criterion, self.val_criterion = map(copy.deepcopy, [self.criterion] * 2)
 
     # Forecasting
 

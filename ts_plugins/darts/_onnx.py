@@ -9,10 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from darts.utils.data.torch_datasets.utils import PLModuleInput
 from darts.utils.onnx.inference import ONNX_SPEC_METADATA_KEY, OnnxModelSpec
+from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from onnxscript import opset18 as op
 from torch import Tensor, nn
@@ -20,6 +22,7 @@ from torch import Tensor, nn
 from ._datasets import from_stock
 from ._quiet import quiet
 
+_LEAST_STACK = 2**14
 _FEATURES = (
     "past_target",
     "past_covariates",
@@ -126,4 +129,17 @@ def _quantized(proto: Any) -> Any:
             per_channel=True,
             weight_type=QuantType.QInt8,
         )
-        return onnx.load(Path(folder, "model.onnx"))
+        proto = onnx.load(Path(folder, "model.onnx"))
+    # The quantiser knows only plain matrices. FEDformer's stacks of them are just stored as INT8.
+    for stack in [x for x in proto.graph.initializer if len(x.dims) > 3 and x.data_type == x.FLOAT]:
+        name, values = stack.name, numpy_helper.to_array(stack)
+        if values.size >= _LEAST_STACK:
+            scale = np.array(np.abs(values).max() / 127)
+            stack.CopyFrom(
+                numpy_helper.from_array((values / scale).round().astype(np.int8), f"{name}.int8")
+            )
+            proto.graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
+            inputs = [f"{name}.int8", f"{name}.scale"]
+            proto.graph.node.insert(0, onnx.helper.make_node("DequantizeLinear", inputs, [name]))
+    proto.graph.ClearField("value_info")
+    return proto

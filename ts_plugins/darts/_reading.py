@@ -227,7 +227,11 @@ class Reading:
         """(N, C): the range of each window's series before its origin."""
         spans = []
         for piece, origins in zip(self.pieces["target"], self.origins, strict=True):
-            history, segments = piece.values[: origins[-1]], np.append(0, origins[:-1])
+            history = piece.values[: origins[-1]]
+            if len(origins) == 1:  # The usual forecast, which may be of very many series.
+                spans.append((np.fmax.reduce(history) - np.fmin.reduce(history))[None])
+                continue
+            segments = np.append(0, origins[:-1])
             high, low = (f.accumulate(f.reduceat(history, segments)) for f in (np.fmax, np.fmin))
             spans.append(high - low)
         return np.nan_to_num(np.concatenate(spans))

@@ -13,7 +13,7 @@ from darts import TimeSeries
 from darts.models.forecasting.torch_forecasting_model import MixedCovariatesTorchModel
 from darts.utils.data.utils import _process_sample_weight
 from pytorch_lightning.callbacks import ProgressBar
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from ..arguments import Positive, check
 from ..engine import explain_out_of_memory
@@ -188,7 +188,7 @@ class Training(MixedCovariatesTorchModel):
                 arguments.setdefault("limit_train_batches", steps)
                 arguments["num_sanity_val_steps"] = -1  # The untrained model competes too.
                 arguments["callbacks"].append(SelfStopping(held_out))
-                length = MOST_EPOCHS * arguments.get("check_val_every_n_epoch", 1)
+                length = MOST_EPOCHS * (arguments.get("check_val_every_n_epoch") or 1)
             trainer = self._init_trainer(arguments, -1 if length is None else length)
         if self.model is not None:
             self.model.trainer = None  # Darts would otherwise advise against a second fit.
@@ -212,6 +212,7 @@ class Training(MixedCovariatesTorchModel):
         try:
             super()._train(trainer, model, datamodule, **kwargs)
         finally:
+            model.on_fit_end()  # After an error too, as it restores the loss's `reduction`.
             model.release()
             for dataset in (datamodule.train_dataset, datamodule.val_dataset):
                 if isinstance(dataset, TrainingWindows):
@@ -226,8 +227,10 @@ def _in_rounds(training: Any, validation: Any, size: int) -> tuple[Any, Any, Hel
     """The datasets of a fit that stops itself: at least `size` windows to train on and a sample to
     judge by; then the held-out windows, if any, and the windows that the linear start may see."""
     if not isinstance(training, TrainingWindows):
-        if validation is None:
-            raise ValueError("A custom dataset needs a `val_dataset`, or else `n_epochs`.")
+        if validation is None:  # Its windows have no known order in time, so none is held out.
+            validation = Subset(
+                training, range(0, len(training), 1 + len(training) // _MOST_JUDGES)
+            )
         return training, validation, None, training
     visible, newest = training, None
     if validation is None:
