@@ -29,8 +29,10 @@ def main_period(values: np.ndarray) -> int | None:
         return None
     # Noise alone moves an auto-correlation by about 1 / sqrt(n).
     least = max(0.2, 3 / np.sqrt(n))
-    lags, peaks = find_peaks(np.mean(correlations, 0), height=least, prominence=0.05)
+    correlation = np.mean(correlations, 0)
+    lags, _ = find_peaks(correlation, height=least, prominence=0.05)
     if not len(lags):
         return None
-    heights = peaks["peak_heights"]
-    return int(lags[heights >= 0.85 * heights.max()][0])  # A period's multiples peak about as high.
+    # A wandering level lifts all the short lags, so a peak counts by its rise from the lowest dip.
+    rises = (correlation - np.minimum.accumulate(correlation))[lags]
+    return int(lags[rises >= 0.85 * rises.max()][0])  # A period's multiples rise about as much.

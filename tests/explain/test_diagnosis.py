@@ -9,6 +9,8 @@ import pytest
 import torch
 from darts import TimeSeries, metrics
 from darts.utils.likelihood_models.torch import GaussianLikelihood
+from sktime.datasets import load_airline
+from statsmodels.datasets import co2, elec_equip
 
 from tests.helpers import H, close, config_fields, forecaster, frame, model, series
 from ts_plugins.explain import diagnose
@@ -101,3 +103,9 @@ def test_the_main_period_survives_trend_noise_and_gaps(period):
     values[rng.random(len(steps)) < 0.05] = np.nan
     assert main_period(1e9 + values[:, None]) == period
     assert main_period(rng.normal(size=(len(steps), 1))) is None
+
+
+def test_the_main_period_of_real_series():
+    for dataset, period in ((elec_equip, 12), (co2, 52)):
+        assert main_period(dataset.load_pandas().data.to_numpy()) == period
+    assert main_period(load_airline().to_numpy()[:, None]) == 12

@@ -216,10 +216,9 @@ def _advice(d: Diagnosis, model: Any, too_flat: bool) -> dict[str, str]:
         remedy = "Raise `input_chunk_length`" if model.linear_skip else "Set `linear_skip=True`"
         advice["naive"] = f"The {naive[-1]} forecast does better. {remedy}."
     if "linear start" in beaten:
-        advice["network"] = (
-            "The network does not earn its keep: its linear start does better. Leave `n_epochs` "
-            "unset, so that training keeps its best weights, or raise `dropout`."
-        )
+        remedy = "Raise `dropout`, or give it more series or covariates"
+        remedy = remedy if model.n_epochs is None else "Leave `n_epochs` unset"
+        advice["network"] = f"The network does worse than its own linear start. {remedy}."
     # The best forecast of a random walk lags too. Lag is a fault where a season would foretell.
     if d.lag and d.lag_saving > 0.25 and "seasonal naive" in beaten:
         advice["lag"] = (
@@ -240,8 +239,8 @@ def _advice(d: Diagnosis, model: Any, too_flat: bool) -> dict[str, str]:
         )
     if d.coverage and abs(d.coverage[1] - d.coverage[0]) > 0.15:
         advice["coverage"] = (
-            f"The intervals are too {'narrow' if d.coverage[1] < d.coverage[0] else 'wide'}. Leave "
-            "`n_epochs` unset, or calibrate them with the host's conformal model."
+            f"The intervals are too {'narrow' if d.coverage[1] < d.coverage[0] else 'wide'}. "
+            "Calibrate them with `ConformalQRModel` in Darts, or `ConformalIntervals` in sktime."
         )
     if d.gate is not None and d.gate > 0.95:
         switch = "use_ema" if hasattr(model, "use_ema") else "ema_embedding"
