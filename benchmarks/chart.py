@@ -20,7 +20,9 @@ if __name__ == "__main__":
     ratios = pd.DataFrame(
         {title: row(page, work) for work, title in WORK.items()}, row(page, "work")
     )
-    ax = ratios.astype(float).plot.bar(figsize=(12, 3.4), rot=0, width=0.8, color=["C0", "C9", "0.7"])
+    ax = ratios.astype(float).plot.bar(
+        figsize=(12, 3.4), rot=0, width=0.8, color=["C0", "C9", "0.7"]
+    )
     for bars in ax.containers:
         ax.bar_label(bars, fmt="%.1f", fontsize="small")
     ax.axhline(1, color="0.2", linewidth=0.8)

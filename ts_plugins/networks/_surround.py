@@ -68,10 +68,10 @@ class CovariateHead(nn.Sequential):
         # Shared weights could not otherwise let a covariate raise one target and lower another.
         self.columns = nn.Parameter(torch.randn(shapes.targets, _HEAD_WIDTH) / 2)
 
-    def forward(self, forecast: Tensor, x: Inputs, volatility: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, forecast: Tensor, x: Inputs, calm: Tensor) -> Tensor:  # type: ignore[override]
         B, H, C, _ = forecast.shape
         known, static = x.known(-H), x.static_covariates
-        features = [forecast, volatility.unsqueeze(-1)]
+        features = [forecast, calm.unsqueeze(-1)]
         features += [] if known is None else [known.unsqueeze(2)]
         features += [] if static is None else [static.unsqueeze(1)]
         first, *rest = self

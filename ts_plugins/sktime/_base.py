@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -115,13 +116,11 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
     ) -> NetworkForecaster:
         history = self._history.merged(y, X)
         data = history.to_darts(self._now())
-        ready = [
-            i for i, s in enumerate(data.series) if len(s) >= self.model_.min_train_series_length
-        ]
+        needed = self.model_.min_train_series_length
+        ready = [i for i, series in enumerate(data.series) if len(series) >= needed]
         if update_params and ready:
-            roles = (
-                each and [each[i] for i in ready] for each in (data.series, data.past, data.future)
-            )
+            everything = data.series, data.past, data.future
+            roles = (each and [each[i] for i in ready] for each in everything)
             self.model_.fit(*roles, epochs=1)
         self._history, self._columns = history, y.columns
         return self
@@ -183,9 +182,8 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
                 f"`fh` reaches step {steps.max()}, but `past_columns` end at the cutoff, so the "
                 f"forecast cannot go beyond `output_chunk_length` ({H}). Raise it and fit again."
             )
-        n = H * -(
-            -int(steps.max()) // H
-        )  # Whole chunks, so that no step depends on the others asked for.
+        # Whole chunks, so that no step depends on which others were asked for.
+        n = H * math.ceil(steps.max() / H)
         data = history.to_darts(cutoffs[-1], n, cutoffs[0], L)
         ends = data.axis.get_indexer(cutoffs) + 1
         if history.roles["future"]:
@@ -247,8 +245,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         if self.quantiles is None:
             raise NotImplementedError(
                 f"This {type(self).__name__} gives no quantile predictions or prediction "
-                "intervals. "
-                "Set `quantiles`, such as (0.1, 0.5, 0.9), and fit again."
+                "intervals. Set `quantiles`, such as (0.1, 0.5, 0.9), and fit again."
             )
 
     def _predict_moving_cutoff(
@@ -298,8 +295,8 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         """Settings small enough for the series of sktime's own checks."""
         tiny = {"d_model": 4, "nhead": 2, "dim_feedforward": 4, "num_encoder_layers": 1}
         own = {field.name for field in fields(cls)}
-        shared = {key: value for key, value in tiny.items() if key in own}
-        shared |= {"n_epochs": 1, "batch_size": 256, "device": "cpu", "verbose": False}  # type: ignore[dict-item]
+        shared: dict[str, Any] = {key: value for key, value in tiny.items() if key in own}
+        shared |= {"n_epochs": 1, "batch_size": 256, "device": "cpu", "verbose": False}
         return [
             {**shared, "input_chunk_length": 3, "output_chunk_length": 2, "quantiles": (0.1, 0.9)},
             {**shared, "linear_skip": False},

@@ -4,6 +4,7 @@ Complex tensors are pairs of real ones, so that autocast, fused optimisers and O
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +43,7 @@ class Modes(nn.Module):
         waves = torch.cat([(2 * math.pi * turns).cos(), -(2 * math.pi * turns).sin()])
         return (waves / math.sqrt(self.length)).float()
 
-    def _load_from_state_dict(self, *args, **kwargs) -> None:  # type: ignore[no-untyped-def]
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self.basis.copy_(self._basis())
 
