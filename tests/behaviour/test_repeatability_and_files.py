@@ -17,6 +17,7 @@ import pytorch_lightning as pl
 import torch
 from darts.utils.likelihood_models.torch import QuantileRegression
 from sktime.base import load as load_sktime
+from sktime.forecasting.naive import NaiveForecaster
 from tqdm.auto import tqdm
 
 from tests.helpers import NAMES, H, close, forecaster, frame, model, panel, series, weights
@@ -59,7 +60,9 @@ def global_state():
 
 
 def test_global_state_is_left_alone(fit, name):
-    fit(frame())  # PyTorch sets up its own caches on first use.
+    with warnings.catch_warnings():
+        fit(frame())  # PyTorch sets up its own caches on first use.
+    NaiveForecaster().fit(frame()).predict([1])  # sktime adds two warning filters of its own.
     before = global_state()
     fitted = fit(frame(), quantiles=(0.1, 0.5, 0.9))
     fitted.predict(2 * H)
