@@ -82,7 +82,7 @@ def context(_: list[str]) -> None:
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             layer(x)
         elapsed = seconds(lambda: layer(x).sum().backward(), 3)
-        return f"{1000 * elapsed:.0f} ms, {sum(saved.values()) / 2**20:.0f} MB"
+        return f"{1000 * elapsed:.1f} ms, {sum(saved.values()) / 2**20:.0f} MB"
 
     parts = "EMA filter", "Autoformer", "Informer's encoder", "FEDformer"
     table = {f"L {L}": {name: cost(name, L) for name in parts} for L in (96, 512, 1024, 4096)}
