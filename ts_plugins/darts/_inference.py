@@ -105,9 +105,8 @@ class Inference(Training):
         if isinstance(dataset, InferenceWindows):
             dataset.claimed = True
             kwargs["dataloader_kwargs"] = loader_arguments(kwargs.get("dataloader_kwargs"))
-            kwargs["batch_size"] = kwargs.get("batch_size") or self._inference_batch_size(
-                self.model
-            )
+            if not kwargs.get("batch_size"):
+                kwargs["batch_size"] = self._inference_batch_size(self.model)
         trainer = self.trainer
         parameters = super()._setup_for_predict(n, dataset, **kwargs)
         self.trainer = trainer  # The last fit's, with its metrics.

@@ -190,10 +190,8 @@ class ForecastModule(PLForecastingModule):
         self._bf16 = self.may_autocast and worthwhile and has_native_bf16(self.device)
 
     def on_train_start(self) -> None:
-        self._capture, self._replayed = (
-            self.device.type == self.graph_device and self._can_capture(),
-            None,
-        )
+        self._capture = self.device.type == self.graph_device and self._can_capture()
+        self._replayed = None
         if self.settings.torch_compile:
             self._compiled = torch.compile(self.loss, dynamic=False)
         if rate := self.settings.weight_averaging:

@@ -86,10 +86,9 @@ def export(model: Any, path: str | os.PathLike, quantize: bool) -> None:
         proto = program.model_proto
         if quantize:
             proto = _quantized(proto)
+    # These hold stack traces, which outweigh a small model and name local paths.
     for node in proto.graph.node:
-        del node.metadata_props[
-            :
-        ]  # Stack traces, which outweigh a small model and name local paths.
+        del node.metadata_props[:]
     spec = OnnxModelSpec(
         model.input_chunk_length,
         model.output_chunk_length,
