@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 import torch
 from darts import TimeSeries
+from darts.utils.missing_values import fill_missing_values
+from numpy.lib.stride_tricks import sliding_window_view
 
 import ts_plugins.darts
 
@@ -49,12 +51,36 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def linear_start(L: int, H: int, series: TimeSeries) -> Any:
-    """The closed-form ridge regression that `linear_skip` starts from, with no network."""
+    """The closed-form forecast that `linear_skip` starts from, with no network."""
     model = build("PatchTST", L, H, n_epochs=0, d_model=2, nhead=1, num_encoder_layers=1).fit(
         series
     )
     model.model.network.gain.data.zero_()
     return model
+
+
+def ridge(series: TimeSeries, start: int, L: int, H: int) -> np.ndarray:
+    """Like `backtest`, for a plain ridge regression on mean-centred windows with the gaps filled.
+
+    It is fitted to the rows before `start`, with the penalty that suits the newest fifth of them.
+    """
+    windows = sliding_window_view(fill_missing_values(series).values(), L + H, axis=0).astype(float)
+    means = windows[..., :L].mean(-1, keepdims=True)
+    x, y = np.split(windows - means, [L], axis=-1)
+
+    def solve(stop: int, penalty: float) -> np.ndarray:
+        contexts, targets = x[:stop].reshape(-1, L), y[:stop].reshape(-1, H)
+        gram = contexts.T @ contexts
+        return np.linalg.solve(gram + penalty * gram.trace() / L * np.eye(L), contexts.T @ targets)
+
+    n = start - L - H + 1
+    newest = slice(n - max(round(n / 5), 1), n)
+    older = newest.start - H + 1 if newest.start >= 2 * (H - 1) else newest.start
+    penalty = min(
+        np.logspace(-8, 2, 21),
+        key=lambda p: np.square(x[newest] @ solve(older, p) - y[newest]).sum(),
+    )
+    return (x[start - L :] @ solve(n, penalty) + means[start - L :]).transpose(0, 2, 1)
 
 
 def accepted(name: str, arguments: dict[str, Any]) -> dict[str, Any]:

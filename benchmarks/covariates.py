@@ -29,7 +29,9 @@ def main() -> None:
         lags=L, lags_future_covariates=[-168, -24, 0], n_estimators=300, random_state=0, verbose=-1
     ).fit(filled[:start], future_covariates=known)
     forecasts = {
-        "ridge, no covariates": backtest(linear_start(L, H, series[:start]), series, start, H),
+        "linear start, no covariates": backtest(
+            linear_start(L, H, series[:start]), series, start, H
+        ),
         "LightGBM": backtest(trees, filled, start, H, future_covariates=known),
     }
     for name in options.models:

@@ -15,12 +15,14 @@ from .common import (
     command_line,
     linear_start,
     machine,
+    ridge,
     seconds,
     show,
     truth,
 )
-from .series import Task, for_testing, for_tuning
+from .series import Task, for_tuning, long, short, varied
 
+SERIES = {"varied": varied, "short": short, "long": long}
 PEERS = ["DLinear", "TiDE", "NHiTS", "neuralforecast PatchTST"]
 
 
@@ -68,10 +70,11 @@ def main() -> None:
     parser = command_line(__doc__)
     add_settings(parser)
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
+    parser.add_argument("--series", default="varied", choices=list(SERIES))
     parser.add_argument("--coverage", action="store_true", help="score 80%% intervals instead")
     options = parser.parse_args()
     print(machine())
-    tasks = for_tuning() if options.validation else for_testing()
+    tasks = for_tuning() if options.validation else SERIES[options.series]()
     if options.coverage:
         table = pd.DataFrame(
             {
@@ -92,9 +95,10 @@ def main() -> None:
             model = build(name, task.L, task.H, **options.set)
             times[name] = max(times.get(name, 0), seconds(lambda: model.fit(train)))  # noqa: B023
             row[name] = score(task, model)
+        row["linear start"] = score(task, linear_start(task.L, task.H, train))
         row |= {name: peer(task, name) for name in options.peers}
         row["seasonal naive"] = seasonal_naive(task)
-        errors[label] = pd.Series(row) / score(task, linear_start(task.L, task.H, train))
+        errors[label] = pd.Series(row) / mae(task, ridge(task.series, task.start, task.L, task.H))
     table = pd.DataFrame(errors).rename_axis("model")
     table["geometric mean"] = np.exp(np.log(table).mean(axis=1))
     show(

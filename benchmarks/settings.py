@@ -3,11 +3,13 @@
 from typing import Any
 
 # The other tables use each model's defaults. These are the best models, by data set and context.
-_TABLES = {"cycle_length": 24, "channel_embedding": True, "d_model": 256, "dim_feedforward": 256}
-_SLOW = {"optimizer_kwargs": {"lr": 3e-4}}
+_TABLES = {"cycle_length": 24, "channel_embedding": True}
+_WIDE = {"d_model": 256, "dim_feedforward": 256, "num_encoder_layers": 1, "dropout": 0.3}
 BEST: dict[tuple[str, int], dict[str, dict[str, Any]]] = {
-    ("ETTh1", 96): {"ITransformer": {**_TABLES, **_SLOW, "linear_skip": False}},
-    ("ETTh2", 96): {"ITransformer": {}},
+    ("ETTh1", 96): {"ITransformer": {**_TABLES, **_WIDE, "linear_skip": False}},
+    ("ETTh2", 96): {"ITransformer": _TABLES},
+    ("ETTh1", 512): {"ITransformer": {**_TABLES, "loss": "mse"}},
+    ("ETTh2", 512): {"ITransformer": {**_TABLES, "loss": "mse"}},
 }
 
 EMA_ABLATIONS: dict[str, dict[str, Any]] = {

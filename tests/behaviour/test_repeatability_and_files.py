@@ -215,7 +215,7 @@ def test_nothing_is_printed_or_written(fit, capfd, caplog):
 def test_a_fit_has_one_progress_bar(name, monkeypatch):
     bars = []
     monkeypatch.setattr(
-        "ts_plugins.darts._callbacks.tqdm", lambda **k: bars.append(tqdm(**k)) or bars[-1]
+        "ts_plugins.darts._progress.tqdm", lambda **k: bars.append(tqdm(**k)) or bars[-1]
     )
     fitted = model(name, n_epochs=2).fit(series(), val_series=series(), verbose=True)
     assert [(bar.n, bar.total) for bar in bars] == [(6, 6)]

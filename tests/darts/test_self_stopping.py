@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import pytorch_lightning as pl
+from darts import TimeSeries
 from darts.utils.data import SequentialTorchTrainingDataset
+from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegression
 
 from tests.helpers import H, L, close, frame, model, series
-from ts_plugins.darts import _callbacks
+from ts_plugins.darts import _stopping
 
 
 class Watch(pl.Callback):
@@ -25,7 +27,7 @@ class Watch(pl.Callback):
 
 @pytest.fixture(autouse=True)
 def _few_rounds(monkeypatch):
-    monkeypatch.setattr(_callbacks, "MOST_ROUNDS", 8)
+    monkeypatch.setattr(_stopping, "MOST_ROUNDS", 8)
 
 
 def test_it_stops_on_the_validation_series_and_keeps_its_best_weights(name):
@@ -74,3 +76,38 @@ def test_a_single_window_and_a_users_own_stopping_rule():
         fitted.model.network.linear_skip.start,
         model("PatchTST").fit(series()).model.network.linear_skip.start,
     )
+
+
+def test_training_is_kept_as_far_as_the_newest_windows_support_it():
+    def kept(y, **covariates):
+        gains = []
+        watch = pl.callbacks.LambdaCallback(
+            on_validation_end=lambda _, module: gains.append(module.network.gain.item())
+        )
+        fitted = model("PatchTST", n_epochs=None, trainer={"callbacks": [watch]})
+        fitted.fit(y, **covariates)
+        return fitted.model.network.gain.item() / max(gains, key=abs)
+
+    noise = TimeSeries.from_values(np.random.default_rng(0).normal(size=200))
+    assert kept(noise) < 0.5
+    assert kept(noise, future_covariates=noise) > 0.9
+
+
+@pytest.mark.parametrize("likelihood", [QuantileRegression([0.1, 0.5, 0.9]), GaussianLikelihood()])
+def test_intervals_widen_if_the_judges_are_noisier_and_a_fixed_length_fit_forgets_it(likelihood):
+    calm, noisy = series(200, noise=0.2), series(200, noise=0.2, seed=3)
+    rough = noisy + np.random.default_rng(0).normal(size=noisy.all_values().shape)
+    fitted = model("PatchTST", n_epochs=None, likelihood=likelihood, linear_skip=False)
+    objective = fitted.fit(calm, val_series=rough).model.objective
+    factor = objective.widening.item()
+    assert factor > 1
+
+    def width():
+        values = fitted.predict(H, rough, predict_likelihood_parameters=True).values()
+        return values[:, 2] - values[:, 0] if likelihood.num_parameters == 3 else values[:, 1]
+
+    widened = width()
+    objective.widening.fill_(1)
+    close(widened, factor * width(), 1e-4)
+    objective.widening.fill_(factor)
+    assert fitted.fit(calm, epochs=1).model.objective.widening == 1

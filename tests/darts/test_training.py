@@ -231,3 +231,9 @@ def test_a_compiled_step_trains_alike(name):
         model(name, torch_compile=on, **settings).fit(series(79)) for on in (False, True)
     )
     close(compiled.predict(H).values(), plain.predict(H).values(), 1e-3)
+
+
+@pytest.mark.parametrize(("width", "rate"), [(8, 3e-3), (200, 5e-4)])
+def test_wide_networks_learn_more_slowly_by_default(width, rate):
+    fitted = model("ITransformer", d_model=width).fit(series())
+    assert fitted.trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(rate)

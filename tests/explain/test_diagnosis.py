@@ -14,6 +14,7 @@ from statsmodels.datasets import co2, elec_equip
 
 from tests.helpers import H, close, config_fields, forecaster, frame, model, series
 from ts_plugins.explain import diagnose
+from ts_plugins.networks.layers.linear_skip import _PACE
 from ts_plugins.periods import main_period
 
 Y = series(500, "a")
@@ -47,9 +48,11 @@ def spoiled(change, name="PatchTST", **arguments):
 
 
 def test_a_late_forecast():
-    report = spoiled(
-        lambda m: m.network.linear_skip.weight.copy_(m.network.linear_skip.weight.roll(1, 0))
-    )
+    def delay(module):
+        skip = module.network.linear_skip
+        skip.change.copy_((skip.start.roll(1, 0) - skip.start) / _PACE)
+
+    report = spoiled(delay)
     assert (report.lag, report.lag_saving > 0.7) == (1, True)
     assert {"lag", "network", "naive"} == set(report.advice)
 
@@ -62,7 +65,7 @@ def test_a_random_walk_lags_and_is_flat_without_fault():
 
 
 def test_a_flat_forecast():
-    report = spoiled(lambda m: m.network.linear_skip.weight.mul_(0.4))
+    report = spoiled(lambda m: m.network.linear_skip.start.mul_(0.4))
     assert report.amplitude == pytest.approx(0.4, abs=0.05)
     assert "smoothing" in report.advice
 

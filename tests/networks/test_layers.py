@@ -14,7 +14,6 @@ from ts_plugins.networks.layers.dropout import Dropout
 from ts_plugins.networks.layers.ema import GatedEMA
 from ts_plugins.networks.layers.embedding import CircularConv, Patches, sinusoid
 from ts_plugins.networks.layers.linear import Linear
-from ts_plugins.networks.layers.linear_skip import ridge
 from ts_plugins.networks.layers.normalisation import bridge
 from ts_plugins.networks.layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
@@ -179,16 +178,6 @@ def test_gaps_are_bridged_inside_the_window():
     x = torch.tensor([[nan, 1, nan, nan, 4, nan], [nan] * 6]).T[None]
     assert bridge(x)[0, :, 0].tolist() == [1, 1, 2, 3, 4, 4]
     assert bridge(x)[0, :, 1].isnan().all()
-
-
-def test_the_ridge_recovers_a_map_and_shrinks_noise():
-    x, weight = torch.randn(200, 30).double(), torch.randn(3, 30).double()
-    newest = torch.arange(200) >= 150
-    assert_close(ridge(x, x @ weight.T, ~newest, newest), weight, atol=1e-4, rtol=0)
-    noise = torch.randn(200, 3).double()
-    assert (
-        ridge(x, noise, ~newest, newest).norm() < torch.linalg.lstsq(x, noise).solution.norm() / 3
-    )
 
 
 def test_period_smoothing_spares_trend_and_season_and_damps_the_rest():

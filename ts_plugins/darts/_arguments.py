@@ -7,7 +7,10 @@ from typing import Any, Literal
 
 from ..arguments import Count, Magnitude, Positive, Rate
 
-LEARNING_RATE = 3e-3
+
+def default_learning_rate(width: int) -> float:
+    """Adam moves a token's features in proportion to their number, so wide networks go slowly."""
+    return min(3e-3, 0.1 / width)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -72,7 +75,7 @@ class DartsKeywords:
     optimizer_cls : type or None
         The optimiser. None is Adam.
     optimizer_kwargs : dict or None
-        Its arguments. For Adam, ``"lr"`` is 3e-3 unless it is given here.
+        Its arguments. For Adam, ``"lr"`` defaults to 0.1 / `d_model`, and at most 3e-3.
     lr_scheduler_cls : type or None
         A PyTorch scheduler, in place of `lr_schedule` and `warmup_steps`.
     lr_scheduler_kwargs : dict or None

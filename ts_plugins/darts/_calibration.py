@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..engine import Windows
 from ..networks import Surround
-from ..networks.layers.linear_skip import ridge
 from ..networks.layers.normalisation import bridge, moments, reciprocal
+from ..networks.layers.ridge import ridge
 from ._datasets import TrainingWindows, from_stock
 
 # A sample has at most this many univariate windows, and this many values in all.
@@ -80,10 +80,9 @@ def solve_linear_start(network: Surround, sample: Sample) -> Tensor | None:
     """The ridge solution (H, L) on mean-centred windows, or None if none is usable."""
     w, L = sample.windows, network.shapes.context
     whole = _whole(w)
-    importance = reciprocal(network.target.deviation.double() if w.unit is None else w.unit)
+    per_unit = reciprocal(network.target.deviation.double() if w.unit is None else w.unit)
     if w.weight is not None:
         whole[:, L:] = torch.where(w.weight > 0, whole[:, L:], torch.nan)
-        importance = importance * w.weight.mean(1, keepdim=True).sqrt()
     coverage = (~whole.isnan()).double().mean(1)
     usable = coverage >= coverage.median().clamp(max=0.9)
     if (coverage < 1).any():
@@ -91,13 +90,19 @@ def solve_linear_start(network: Surround, sample: Sample) -> Tensor | None:
         whole = torch.cat([bridge(whole[:, :L]), bridge(whole)[:, L:]], 1)
     if not usable.any():
         return None
-    rows = ((whole - whole[:, :L].mean(1, keepdim=True)) * importance).mT[usable]
+    rows = ((whole - whole[:, :L].mean(1, keepdim=True)) * per_unit).mT[usable]
+    # Wild windows count less, as they do under the default loss, so that they cannot set the map.
+    variance = rows[:, :L].square().mean(1)
+    importance = reciprocal(variance.clamp(min=0.01 * variance.mean()).sqrt())
+    if w.weight is not None:
+        importance = importance * w.weight.mean(1).expand_as(usable)[usable]
+    rows = rows * importance.sqrt().unsqueeze(1)
     older, newest = (
         m.unsqueeze(1).expand_as(usable)[usable] for m in (sample.older, sample.newest)
     )
     if not (older.any() and newest.any()):
         older = newest = torch.ones_like(older)
-    return ridge(rows[:, :L], rows[:, L:], older, newest)
+    return ridge(rows, L, older, newest, network.shapes.shift)
 
 
 def start_error(network: Surround, sample: Sample) -> Tensor:

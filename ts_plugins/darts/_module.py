@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..engine import ReplayedStep, RunningAverage, Selection, Windows, has_native_bf16
 from ..networks import Forecast, Network, Shapes, Surround, SurroundConfig
 from ..networks.layers.dropout import Dropout
-from ._arguments import LEARNING_RATE, TrainingConfig
+from ._arguments import TrainingConfig, default_learning_rate
 from ._datasets import from_stock
 from ._objective import Objective, observed
 from ._rollout import roll_out
@@ -23,6 +23,8 @@ from ._schema import FORMAT_VERSION, Schema, check_format
 
 # With fewer multiplications in a layer, converting to bfloat16 costs a CPU more than it saves.
 _LEAST_BF16_WORK = 2**21
+# Held-out windows that ask for more than this are usually an odd spell.
+_WIDENINGS = 1.0, 1.1, 1.2, 1.3, 1.4, 1.5
 
 
 class ForecastModule(PLForecastingModule):
@@ -169,8 +171,25 @@ class ForecastModule(PLForecastingModule):
             target = torch.where(observed(w), target, output.detach().squeeze(-1))
             weight = None if w.weight is None else w.weight * observed(w)
             return self._compute_loss(PLModuleOutput(output), target, criterion, weight)
+        return self._built_in_loss(forecast, w)
+
+    def _built_in_loss(self, forecast: Forecast, w: Windows) -> Tensor:
         unit = self.network.target.deviation if w.unit is None else w.unit
         return self.objective.loss(forecast, w, unit)
+
+    @torch.no_grad()
+    def best_widening(self, batches: Iterable) -> float:
+        """The factor on the distributions' width that suits these unseen windows best."""
+        if self.likelihood is None or self.likelihood.num_parameters == 1:
+            return 1.0
+        losses = torch.zeros(len(_WIDENINGS), device=self.device)
+        for w in map(self.windows, batches):
+            forecast = self._forecast(w)
+            for i, factor in enumerate(_WIDENINGS):
+                self.objective.widening.fill_(factor)
+                losses[i] += len(w.past_target) * self._built_in_loss(forecast, w)
+        self.objective.widening.fill_(1)
+        return _WIDENINGS[losses.argmin()]
 
     def _can_capture(self) -> bool:
         trainer = self.trainer
@@ -184,6 +203,7 @@ class ForecastModule(PLForecastingModule):
         )
 
     def on_fit_start(self) -> None:
+        self.objective.widening.fill_(1)
         architecture = self.network.architecture
         work = self.settings.batch_size * architecture.activations * architecture.width
         worthwhile = work >= _LEAST_BF16_WORK or self.device.type != "cpu"
@@ -251,27 +271,28 @@ class ForecastModule(PLForecastingModule):
         self.log("val_loss", loss, prog_bar=True, batch_size=len(w.past_target), sync_dist=True)
         return loss
 
-    def _show_average(self) -> None:
+    def show_average(self) -> None:
         """Outside training steps, everything sees the averaged weights."""
         if self.average:
             self.average.show()
 
     def on_validation_start(self) -> None:
-        self._show_average()
+        self.show_average()
 
     def on_train_epoch_end(self) -> None:
         super().on_train_epoch_end()
-        self._show_average()
+        self.show_average()
 
     def on_train_end(self) -> None:
-        self._show_average()
+        self.show_average()
         self._check_finite(*self.parameters())
 
     def configure_optimizers(self) -> Any:
         given, defaults = self.optimizer_kwargs, {}
         if self.optimizer_cls in (torch.optim.Adam, torch.optim.AdamW):
             fusable = self.may_accelerate and not {"foreach", "differentiable"} & set(given)
-            defaults = {"lr": LEARNING_RATE, "fused": fusable or None}
+            rate = default_learning_rate(self.network.architecture.width)
+            defaults = {"lr": rate, "fused": fusable or None}
         self.optimizer_kwargs = defaults | given
         try:
             optimizer = super().configure_optimizers()

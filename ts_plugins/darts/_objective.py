@@ -22,6 +22,7 @@ class Objective(nn.Module):
     """A point loss, or a Darts likelihood, with the units of its parameters."""
 
     error_size: Tensor
+    widening: Tensor
     levels: Tensor
     normal_scores: Tensor
 
@@ -36,6 +37,8 @@ class Objective(nn.Module):
         self.has_quantiles = isinstance(likelihood, QuantileRegression)
         # The linear start's error at each step, in window units; distributions start that wide.
         self.error_size = nn.Buffer(torch.ones(horizon, 1, 1))
+        # Errors on new windows exceed those in training, so distributions are this much wider.
+        self.widening = nn.Buffer(torch.ones(1))
 
     @property
     def family(self) -> Family:
@@ -58,10 +61,13 @@ class Objective(nn.Module):
             return z.to(scale.dtype)
         if self.has_quantiles:
             z = (z + self.quantile_offsets()).sort(-1).values
+            median = z[..., self.locations // 2, None]
+            z = median + self.widening * (z - median)
         if self.family.outputs is None:
             return shift + scale * z
         level = shift + scale * z[..., :1]
-        spread = scale * self.error_size * (softplus(z[..., 1:] + _SOFTPLUS_OF_ONE) + 1e-3)
+        spread = self.widening * self.error_size * (softplus(z[..., 1:] + _SOFTPLUS_OF_ONE) + 1e-3)
+        spread = scale * spread
         if self.units != "location":
             # A softplus whose bend is small beside the window's own variation.
             bend = (scale / 4).clamp(min=_TINY)

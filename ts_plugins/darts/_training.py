@@ -18,13 +18,14 @@ from torch.utils.data import DataLoader, Subset
 from ..arguments import Positive, check
 from ..engine import explain_out_of_memory
 from . import _calibration as calibration
-from ._callbacks import MOST_EPOCHS, HeldOut, OneBar, SelfStopping, steps_in_a_round
 from ._datasets import TrainingWindows, loader_arguments
 from ._likelihoods import FAMILIES
 from ._module import ForecastModule
+from ._progress import OneBar
 from ._quiet import quiet
 from ._reading import Lengths, Reading, by_role, check_lengths
 from ._schema import Schema
+from ._stopping import MOST_EPOCHS, HeldOut, SelfStopping, steps_in_a_round
 
 # Self-stopping judges each round on at most this many windows.
 _MOST_JUDGES = 512
@@ -255,7 +256,7 @@ def _calibrate(
         return
     if network.linear_skip is not None:
         if (start := calibration.solve_linear_start(network, sample)) is not None:
-            network.linear_skip.restart(start)
+            network.linear_skip.start.copy_(start)
         if held_out:
             whole = calibration.draw(everything, network)
             held_out.linear_start = calibration.solve_linear_start(network, whole)

@@ -176,7 +176,7 @@ def _backtest(
 
     def linear_start(batch: Any) -> torch.Tensor:
         x, shift, scale = network.normalise(*model.model.windows(batch).inputs())
-        return shift + scale * network.linear_skip(x.past_target, network.linear_skip.start)
+        return shift + scale * network.linear_skip(x.past_target, trained=False)
 
     others = {}
     if network.linear_skip is not None:

@@ -201,6 +201,15 @@ class Surround(nn.Module):
             parts["covariate_head"] = correction.to(x.past_target.dtype)
         return parts
 
+    @torch.no_grad()
+    def temper(self, share: float) -> None:
+        """Keep only this share of what the trainable parts add to the linear start."""
+        assert self.linear_skip is not None and self.gain is not None
+        head = self.covariate_head[-1].parameters() if self.covariate_head else ()
+        for parameter in (self.gain, self.linear_skip.change, *head):
+            if parameter.requires_grad:
+                parameter.mul_(share)
+
     def smooth(self, output: Tensor) -> Tensor:
         """Apply `period_smoothing`. Not in training, which would learn to undo it."""
         if self.smoother is None or self.training:

@@ -11,7 +11,6 @@ import numpy as np
 from darts import TimeSeries
 
 from ..arguments import Fraction, Magnitude, Positive, Rule, several
-from ..darts._arguments import LEARNING_RATE
 from ..periods import main_period
 
 Levels = Annotated[Sequence[float], several(Fraction)]
@@ -38,8 +37,8 @@ class ForecasterArguments:
     output_chunk_length : int or None
         Steps forecast at once; longer forecasts feed on their own output. None is the furthest
         step of `fh` at fit, or 1 without it.
-    learning_rate : float
-        Adam's learning rate.
+    learning_rate : float or None
+        Adam's learning rate. None is 0.1 / `d_model`, and at most 3e-3.
     quantiles : sequence of float or None
         Train on these quantiles instead of `loss`, which enables `predict_quantiles` and
         `predict_interval`. The median and each level's mirror image are added.
@@ -58,7 +57,7 @@ class ForecasterArguments:
     input_chunk_length: Positive | None = None
     output_chunk_length: Positive | None = None
     _: KW_ONLY
-    learning_rate: Magnitude = LEARNING_RATE
+    learning_rate: Magnitude | None = None
     quantiles: Levels | None = None
     past_columns: Any = None
     static_columns: Any = None

@@ -1,13 +1,11 @@
-"""Deciding how long to train, and showing progress."""
+"""Deciding how long to train, and what to keep of it."""
 
 import math
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import ProgressBar
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from ._datasets import TrainingWindows
 
@@ -17,6 +15,8 @@ _PATIENCE = 4
 _PROGRESS = 1e-3
 # The closing rounds, as a share of those that led to the best weights.
 _CLOSING_SHARE = 0.3
+# How strongly the linear start is favoured until the held-out windows speak.
+_ODDS_AGAINST = 3
 MOST_EPOCHS = MOST_ROUNDS + math.ceil(_CLOSING_SHARE * MOST_ROUNDS)
 
 
@@ -32,15 +32,25 @@ class HeldOut:
         self, training: TrainingWindows, newest: np.ndarray, everything: np.ndarray
     ) -> None:
         self.training, self.newest, self.everything = training, newest, everything
+        # Of all the windows. Only a first fit with a linear skip has one.
         self.linear_start: Tensor | None = None
 
     def admit(self, module: Any) -> None:
         """Take the linear start of all the windows, and train on them, favouring the newest."""
         if self.linear_start is not None:
-            module.network.linear_skip.restart(self.linear_start)
+            module.network.linear_skip.start.copy_(self.linear_start)
         rng, size = np.random.default_rng(0), len(self.training)
         draws = rng.choice(self.newest, size // 6), rng.choice(self.everything, size - size // 6)
         self.training.ids = np.concatenate(draws)
+
+    def trust(self, loss_ratio: float) -> float:
+        """The share of training to keep, given its loss here over the linear start's.
+
+        On a short series, the best of many rounds often wins by chance. Windows overlap, so the
+        evidence grows by one for each horizon's worth of them.
+        """
+        evidence = 1 + len(self.newest) / self.training.store.horizon
+        return 1 / (1 + _ODDS_AGAINST * loss_ratio**evidence)
 
 
 class SelfStopping(pl.Callback):
@@ -48,10 +58,11 @@ class SelfStopping(pl.Callback):
 
     def __init__(self, held_out: HeldOut | None) -> None:
         self.held_out = held_out
-        self.best_loss = self.mark = math.inf
+        self.first_loss = self.best_loss = self.mark = math.inf
         self.best_weights: dict[str, Any] | None = None
         self.round = self.best_round = self.marked_round = 0
         self.rounds_left: int | None = None
+        self.widening = 1.0
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         if self.rounds_left is None:
@@ -59,13 +70,17 @@ class SelfStopping(pl.Callback):
             self._judge(float(trainer.callback_metrics["val_loss"]), module)
             if self.round - self.marked_round < _PATIENCE and self.round < MOST_ROUNDS:
                 return
-            self._keep_best(module)
+            self._keep_best(trainer, module)
             self.rounds_left = math.ceil(_CLOSING_SHARE * self.best_round) if self.held_out else 0
         else:
             self.rounds_left -= 1
-        trainer.should_stop |= self.rounds_left <= 0
+        if self.rounds_left == 0:
+            trainer.should_stop = True
+            self._finish(module)
 
     def _judge(self, loss: float, module: Any) -> None:
+        if self.round == 0:
+            self.first_loss = loss
         if loss < self.best_loss:
             self.best_loss, self.best_round = loss, self.round
             state = module.network.state_dict()
@@ -73,56 +88,30 @@ class SelfStopping(pl.Callback):
         if self.mark == math.inf or loss < self.mark - _PROGRESS * abs(self.mark):
             self.mark, self.marked_round = loss, self.round
 
-    def _keep_best(self, module: Any) -> None:
+    def _keep_best(self, trainer: pl.Trainer, module: Any) -> None:
         if self.best_weights is not None:
             module.network.load_state_dict(self.best_weights)
             self.best_weights = None
+        self.widening = module.best_widening(trainer.val_dataloaders)
         if self.held_out:
             self.held_out.admit(module)
         if module.average:
             module.average.adopt()
 
+    def _finish(self, module: Any) -> None:
+        """Correct for what the judges showed of errors on unseen windows."""
+        module.objective.widening.fill_(self.widening)
+        held_out = self.held_out
+        loss_is_a_distance = module.objective.capturable and not module.own_loss
+        if held_out and held_out.linear_start is not None and loss_is_a_distance:
+            ratio = self.best_loss / self.first_loss if 0 < self.first_loss < math.inf else 1
+            module.network.temper(held_out.trust(ratio))
+            if module.average:
+                module.average.adopt()
+
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         if self.rounds_left is None:  # Something else stopped the training.
-            self._keep_best(module)
-
-
-class OneBar(ProgressBar):
-    """One bar for a whole fit, which appears only if the fit takes a while."""
-
-    def __init__(self, open_ended: bool) -> None:
-        super().__init__()
-        self.open_ended, self.enabled = open_ended, True
-        self.bar: Any = None
-
-    def disable(self) -> None:
-        self.enabled = False
-
-    def enable(self) -> None:
-        self.enabled = True
-
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        epochs = (trainer.max_epochs or 0) - trainer.current_epoch
-        total = None if self.open_ended or epochs < 1 else epochs * trainer.num_training_batches
-        self.bar = tqdm(
-            desc="Training",
-            total=total,
-            unit="step",
-            delay=1,
-            mininterval=1,
-            disable=not self.enabled,
-        )
-
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self.bar.update()
-
-    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        self.bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
-
-    def on_train_end(self, *_: Any) -> None:
-        if self.bar is not None:
-            self.bar.close()
-        self.bar = None
-
-    def on_exception(self, *_: Any) -> None:
-        self.on_train_end()
+            self._keep_best(trainer, module.eval())
+        if self.rounds_left is None or self.rounds_left > 0:
+            module.show_average()
+            self._finish(module)

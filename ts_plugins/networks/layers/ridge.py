@@ -1,0 +1,92 @@
+"""The closed-form linear forecast that the linear skip starts from.
+
+A plain ridge regression shrinks towards the window's mean, which is a poor forecast just when data
+is short and shrinking matters. These shrink towards simple forecasts instead, the *anchors*.
+"""
+
+import torch
+from torch import Tensor
+
+# Penalties, as shares of the mean eigenvalue of the contexts' Gram matrix. The first two are for
+# data without noise.
+_PENALTIES = torch.tensor([-8, -5, *(k / 2 for k in range(-6, 5))], dtype=torch.float64)
+_PENALTIES = 10**_PENALTIES
+# How quickly the anchors' levels forget.
+_RATES = torch.tensor([0.1, 0.3, 0.9], dtype=torch.float64)
+# Reversed windows count half once there are this many windows for each step of one.
+_PLENTY = 5
+
+
+def anchors(context: int, horizon: int, period: int, shift: int = 0) -> Tensor:
+    """(rates, L, H): the context's mean at each phase, plus an exponentially smoothed level."""
+    age = torch.arange(context - 1, -1, -1)
+    phases = torch.cat([-1 - age, shift + torch.arange(horizon)]) % period
+    alike = (phases[:context, None] == phases) & (age < context // period * period)[:, None]
+    seasonal = alike.double() / alike.sum(0)
+    level = (1 - _RATES[:, None]) ** age
+    level = level / level.sum(1, keepdim=True)
+    return seasonal[:, context:] + (level - level @ seasonal[:, :context].T).unsqueeze(-1)
+
+
+def likeliest_period(gram: Tensor) -> int:
+    """The lag, up to half the context, at which changes are most alike, from the contexts' Gram."""
+    changes = gram.diff(dim=0).diff(dim=1)
+    steps = torch.arange(len(changes))
+    lags = (steps[:, None] - steps).abs().flatten()
+    likeness = lags.bincount(changes.flatten())[2 : len(gram) // 2 + 1]
+    return 2 + int(likeness.argmax()) if len(likeness) else 1
+
+
+def _gram(windows: Tensor, context: int, reversible: bool) -> Tensor:
+    """The Gram matrix. Time's direction does not change a covariance, so scarce windows also
+    count backwards."""
+    gram, (n, steps) = windows.T @ windows, windows.shape
+    if not reversible:
+        return gram
+    backwards = gram.flip(0, 1)
+    backwards = backwards - backwards[:context].mean(0)
+    backwards = backwards - backwards[:, :context].mean(1, keepdim=True)
+    return gram + backwards / (1 + n / (_PLENTY * steps))
+
+
+def _regress(gram: Tensor, priors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Factors of each solution: `priors[a] + basis @ (inverses[p, :, None] * moments[a])`."""
+    L = priors.shape[1]
+    eigenvalues, basis = torch.linalg.eigh(gram[:L, :L])
+    penalties = _PENALTIES[:, None] * eigenvalues.mean().clamp(min=1e-30)
+    moments = basis.T @ (gram[:L, L:] - gram[:L, :L] @ priors)
+    return basis, 1 / (eigenvalues.clamp(min=0) + penalties), moments
+
+
+def _errors(
+    judges: Tensor, priors: Tensor, basis: Tensor, inverses: Tensor, moments: Tensor
+) -> Tensor:
+    """(anchors, penalties): squared errors from the `judges`' Gram, without forming a forecast."""
+    L = priors.shape[1]
+    xx, xy, yy = judges[:L, :L], judges[:L, L:], judges[L:, L:].trace()
+    left = xy - xx @ priors
+    constant = yy - (priors * (xy + left)).sum((1, 2))
+    linear = (basis.T @ left * moments).sum(2) @ inverses.T
+    quadratic = (inverses @ (basis.T @ xx @ basis * (moments @ moments.mT)) * inverses).sum(2)
+    return (constant[:, None] - 2 * linear + quadratic).clamp(min=1e-12 * yy + 1e-300)
+
+
+def ridge(windows: Tensor, context: int, older: Tensor, newest: Tensor, shift: int = 0) -> Tensor:
+    """The map (H, L) of (n, L + H) float64 windows, each less its context's mean.
+
+    It averages the regressions of every anchor and penalty, by how well a fit to the `older`
+    windows forecasts the `newest`. The more of those there are, the more the best one prevails.
+    """
+    L, H = context, windows.shape[1] - context
+    everything, earlier = (_gram(w, L, reversible=not shift) for w in (windows, windows[older]))
+    periods = 1, likeliest_period(everything[:L, :L])
+    priors = torch.cat([anchors(L, H, period, shift) for period in periods])
+
+    judges = windows[newest]
+    errors = _errors(judges.T @ judges, priors, *_regress(earlier, priors))
+    shares = (errors / errors.min()) ** -(1 + len(judges) / H)
+    shares = shares / shares.sum()
+
+    basis, inverses, moments = _regress(everything, priors)
+    learned = basis @ ((shares @ inverses).unsqueeze(-1) * moments).sum(0)
+    return (torch.tensordot(shares.sum(1), priors, 1) + learned).T
