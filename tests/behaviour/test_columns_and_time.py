@@ -243,3 +243,16 @@ def test_each_chunk_of_a_long_forecast_gets_its_own_covariates_and_phase(name):
     for done in (2, 2 * H):
         continued = fitted.predict(2, y.append(forecast[:done])[7:])
         close(continued.values(), forecast[done : done + 2].values())
+
+
+@pytest.mark.parametrize("freq", ["s", "7min", "h", "D", "3D", "B", "W", "MS"])
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_series_that_end_at_different_times_each_continue_their_own_axis(freq, unit):
+    fitted, values = model("PatchTST", n_epochs=0).fit(series()), frame(L).to_numpy()
+    starts = "1965-03-01", "1965-03-01 00:00:30", "2020-01-01"
+    axes = [pd.date_range(start, periods=100, freq=freq, unit=unit) for start in starts]
+    spans = [axis[i : i + L + H] for axis in axes for i in range(0, 80, 3)]
+    forecasts = fitted.predict(H, [TimeSeries(span[:L], values) for span in spans])
+    for forecast, span in zip(forecasts, spans, strict=True):
+        assert forecast.time_index.equals(span[L:])
+        assert forecast.freq == span.freq

@@ -83,20 +83,20 @@ def solve_linear_start(network: Surround, sample: Sample) -> Tensor | None:
     per_unit = reciprocal(network.target.deviation.double() if w.unit is None else w.unit)
     if w.weight is not None:
         whole[:, L:] = torch.where(w.weight > 0, whole[:, L:], torch.nan)
-    coverage = (~whole.isnan()).double().mean(1)
+    coverage = 1 - whole.isnan().sum(1).double() / whole.shape[1]
     usable = coverage >= coverage.median().clamp(max=0.9)
     if (coverage < 1).any():
         usable &= ~whole[:, L:].isnan().all(1) & ~whole[:, :L].isnan().all(1)
         whole = torch.cat([bridge(whole[:, :L]), bridge(whole)[:, L:]], 1)
     if not usable.any():
         return None
-    rows = ((whole - whole[:, :L].mean(1, keepdim=True)) * per_unit).mT[usable]
+    rows = whole.sub_(whole[:, :L].mean(1, keepdim=True)).mul_(per_unit).mT[usable]
     # Wild windows count less, as they do under the default loss, so that they cannot set the map.
-    variance = rows[:, :L].square().mean(1)
-    importance = reciprocal(variance.clamp(min=0.01 * variance.mean()).sqrt())
+    size = rows[:, :L].norm(dim=1)
+    importance = reciprocal(size.clamp(min=0.1 * size.square().mean().sqrt()))
     if w.weight is not None:
         importance = importance * w.weight.mean(1).expand_as(usable)[usable]
-    rows = rows * importance.sqrt().unsqueeze(1)
+    rows *= importance.sqrt().unsqueeze(1)
     older, newest = (
         m.unsqueeze(1).expand_as(usable)[usable] for m in (sample.older, sample.newest)
     )

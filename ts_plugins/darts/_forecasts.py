@@ -4,10 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from darts import TimeSeries
 from darts.utils.utils import generate_index
+from pandas.tseries.offsets import Day, Tick
 
 from ._datasets import InferenceWindows
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_DAY = Day().nanos
+# Series with steps of up to a day share an axis if they end in the same block of this many steps.
+_BLOCK = 64
 
 
 class Lazy(Sequence):
@@ -44,31 +51,47 @@ def in_callers_order(values: np.ndarray, dataset: InferenceWindows) -> np.ndarra
     return np.ascontiguousarray(values, np.result_type(*dtypes))
 
 
+class _Axes:
+    """Time axes. Generating one costs more than a small forecast, so series share them."""
+
+    def __init__(self) -> None:
+        self.made: dict[tuple, pd.Index] = {}
+
+    def around(self, series: TimeSeries, row: int, length: int) -> tuple[pd.Index, int]:
+        """An axis with `length` steps from the time of a row, and that time's place on it."""
+        index, freq, place, spare = series._time_index, series.freq, 0, 0
+        time: Any = index[row] if series.has_range_index else index.asi8[row].item()
+        if isinstance(freq, Tick | Day) and freq.nanos <= _DAY:
+            step = freq.nanos // _NANOSECONDS[index.unit]
+            place, spare = time // step % _BLOCK, _BLOCK
+            time -= place * step
+        key = (time, freq, length, index.name, index.dtype)
+        if (axis := self.made.get(key)) is None:
+            start = index[row] - place * freq if place else index[row]
+            axis = generate_index(start=start, length=length + spare, freq=freq, name=index.name)
+            self.made[key] = axis
+        return axis, place
+
+
 def as_series(values: np.ndarray, dataset: InferenceWindows, likelihood: Any) -> list[TimeSeries]:
     """One series for each window; with a `likelihood`, of its parameters.
 
     The constructor's checks take far longer than the forecast, so each result is a shallow copy of
-    its checked input with other times and values, and each time axis is generated once.
+    its checked input with other times and values.
     """
     reading, n = dataset.reading, values.shape[1]
-    axes: dict[tuple, Any] = {}
+    axes = _Axes()
     forecasts: list[TimeSeries] = []
     for series, origins in zip(reading.series, reading.origins, strict=True):
-        index, first = series._time_index, int(origins[0])
-        lead = 1 + reading.lengths.shift  # The axis starts at the step before the first origin.
-        length = int(origins[-1]) - first + lead + n
-        last_seen = series.end_time() if first == len(series) else index[first - 1]
-        key = (last_seen, series.freq, length, index.name, index.dtype)
-        if (axis := axes.get(key)) is None:
-            axis = generate_index(start=last_seen, length=length, freq=series.freq, name=index.name)
-            axes[key] = axis
+        first, lead = int(origins[0]), 1 + reading.lengths.shift
+        axis, place = axes.around(series, first - 1, int(origins[-1]) - first + lead + n)
         template = series
         if likelihood is not None:
             names = likelihood.component_names(series)
             template = TimeSeries(
                 axis[:n], values[len(forecasts)], components=names, metadata=series.metadata
             )
-        for step in (origins - first + lead).tolist():
+        for step in (origins + (place + lead - first)).tolist():
             forecast = object.__new__(TimeSeries)
             vars(forecast).update(
                 vars(template),

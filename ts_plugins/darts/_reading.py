@@ -143,7 +143,7 @@ class Reading:
             order = [0] * values.shape[1]
         else:
             fitted = self.schema.columns["target" if role == "weight" else role]
-            order = column_order(fitted, source.components.tolist(), self._what(role, index))
+            order = column_order(fitted, list(source.components), self._what(role, index))
             values = values[:, order] if order else values
         zero = 0 if role == "target" else self._align(role, source, index, start, stop)
         return Piece(source, order, values, zero, start, stop)
