@@ -59,28 +59,29 @@ def linear_start(L: int, H: int, series: TimeSeries) -> Any:
     return model
 
 
-def ridge(series: TimeSeries, start: int, L: int, H: int) -> np.ndarray:
+def ridge(series: TimeSeries, start: int, L: int, H: int, trained: int = 0) -> np.ndarray:
     """Like `backtest`, for a plain ridge regression on mean-centred windows with the gaps filled.
 
-    It is fitted to the rows before `start`, with the penalty that suits the newest fifth of them.
+    It is fitted to the first `trained` rows, or else to those before `start`, with the penalty that
+    suits the newest fifth of them.
     """
     windows = sliding_window_view(fill_missing_values(series).values(), L + H, axis=0).astype(float)
     means = windows[..., :L].mean(-1, keepdims=True)
     x, y = np.split(windows - means, [L], axis=-1)
 
-    def solve(stop: int, penalty: float) -> np.ndarray:
+    def solve(stop: int, penalties: np.ndarray) -> list[np.ndarray]:
         contexts, targets = x[:stop].reshape(-1, L), y[:stop].reshape(-1, H)
-        gram = contexts.T @ contexts
-        return np.linalg.solve(gram + penalty * gram.trace() / L * np.eye(L), contexts.T @ targets)
+        gram, moment = contexts.T @ contexts, contexts.T @ targets
+        return [np.linalg.solve(gram + p * gram.trace() / L * np.eye(L), moment) for p in penalties]
 
-    n = start - L - H + 1
+    n = (trained or start) - L - H + 1
     newest = slice(n - max(round(n / 5), 1), n)
     older = newest.start - H + 1 if newest.start >= 2 * (H - 1) else newest.start
-    penalty = min(
-        np.logspace(-8, 2, 21),
-        key=lambda p: np.square(x[newest] @ solve(older, p) - y[newest]).sum(),
-    )
-    return (x[start - L :] @ solve(n, penalty) + means[start - L :]).transpose(0, 2, 1)
+    penalties = np.logspace(-8, 2, 21)
+    contexts, targets = x[newest].reshape(-1, L), y[newest].reshape(-1, H)
+    errors = [np.square(contexts @ weights - targets).sum() for weights in solve(older, penalties)]
+    (weights,) = solve(n, penalties[[np.argmin(errors)]])
+    return (x[start - L :] @ weights + means[start - L :]).transpose(0, 2, 1)
 
 
 def accepted(name: str, arguments: dict[str, Any]) -> dict[str, Any]:

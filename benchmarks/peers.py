@@ -10,7 +10,9 @@ from darts import TimeSeries
 from darts.models import NeuralForecastModel, TransformerModel
 from neuralforecast import NeuralForecast
 
-from .common import build
+import ts_plugins.sktime
+
+from .common import accepted, build
 
 # neuralforecast runs each column of these separately, so they are compared on one.
 ONE_COLUMN = ("Informer", "Autoformer", "FEDformer")
@@ -44,6 +46,13 @@ def our_arguments(name: str, size: Size) -> dict[str, Any]:
         "modes": 64,
         "mode_select": "random",
     }
+
+
+def our_forecaster(name: str, size: Size) -> Any:
+    """The same model in sktime, to be trained for one epoch."""
+    forecaster = getattr(ts_plugins.sktime, f"{name}Forecaster")
+    arguments = accepted(name, our_arguments(name, size))
+    return forecaster(size.L, size.H, n_epochs=1, verbose=False, **arguments)
 
 
 def _neuralforecast_arguments(name: str, size: Size) -> dict[str, Any]:

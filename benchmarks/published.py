@@ -6,7 +6,17 @@ import numpy as np
 import pandas as pd
 from darts import TimeSeries, datasets
 
-from .common import add_settings, backtest, build, command_line, linear_start, machine, show, truth
+from .common import (
+    add_settings,
+    backtest,
+    build,
+    command_line,
+    linear_start,
+    machine,
+    ridge,
+    show,
+    truth,
+)
 from .settings import BEST, EMA_ABLATIONS, PUBLISHED
 
 # Where the training, validation and test rows end.
@@ -39,9 +49,15 @@ class Protocol:
         """That error for a fitted model."""
         return self.mse(backtest(model, self.scored, self.start, self.H))
 
-    def last_value(self) -> float:
-        """That error for repeating the last value."""
-        return self.mse(truth(self.scored, self.start, self.H, lag=1)[:, :1])
+    def baselines(self) -> dict[str, float]:
+        """That error for the forecasts that have no network."""
+        return {
+            "linear start": self.score(linear_start(self.L, self.H, self.train)),
+            "plain ridge": self.mse(
+                ridge(self.scored, self.start, self.L, self.H, len(self.train))
+            ),
+            "last value": self.mse(truth(self.scored, self.start, self.H, lag=1)[:, :1]),
+        }
 
     def run(self, name: str, seeds: int, **arguments: Any) -> float:
         """The mean error of fits that stop on the validation rows."""
@@ -74,11 +90,17 @@ def main() -> None:
     parser.add_argument("--table", default="main", choices=tables)
     options = parser.parse_args()
     print(machine())
+    L, papers = options.context, options.context == 96 and not options.validation
+
+    def report(data: str, horizon: int | str, table: pd.DataFrame) -> None:
+        published = {n: PUBLISHED.get((data, n), {}).get(horizon, np.nan) for n in table.index}
+        table = table.assign(published=pd.Series(published)) if papers else table
+        show(f"{data}, L {L}, H {horizon}: MSE", table.rename_axis("model"))
+
     for data in options.data:
-        results, best = [], BEST.get((data, options.context), {})
+        results, best = [], BEST.get((data, L), {})
         for H in options.horizons:
-            protocol = Protocol(data, options.context, H, options.validation)
-            linear = protocol.score(linear_start(options.context, H, protocol.train))
+            protocol = Protocol(data, L, H, options.validation)
             rows = {
                 name: {
                     label: protocol.run(name, options.seeds, **{**arguments, **options.set})
@@ -87,19 +109,10 @@ def main() -> None:
                 for name in options.models
             }
             table = pd.DataFrame({name: row for name, row in rows.items() if row}).T
-            table["linear start"], table["last value"] = linear, protocol.last_value()
-            results.append(table.rename_axis("model"))
-            published = {name: PUBLISHED.get((data, name), {}).get(H, np.nan) for name in rows}
-            show(
-                f"{data}, L {options.context}, H {H}: MSE",
-                results[-1].assign(published=pd.Series(published)),
-            )
+            results.append(table.assign(**protocol.baselines()))
+            report(data, H, results[-1])
         if len(results) > 1:
-            published = {name: PUBLISHED.get((data, name), {}).get("mean", np.nan) for name in rows}
-            show(
-                f"{data}: mean MSE",
-                (sum(results) / len(results)).assign(published=pd.Series(published)),
-            )
+            report(data, "mean", sum(results) / len(results))
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from darts.datasets import ETTh1Dataset
 from sktime.forecasting.base import BaseForecaster
 from sktime.split import ExpandingWindowSplitter
 
-from .common import GPU, accepted, command_line, machine, now, seconds, show
-from .peers import ONE_COLUMN, InDarts, Size, our_arguments, peers
+from .common import GPU, command_line, machine, now, seconds, show
+from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 Times = dict[str, float]
 
@@ -136,27 +136,17 @@ def many(name: str, scale: float) -> Times:
         runner.fit([column[:1000]], 1, 1)
         return seconds(runner.predictor(series))
 
-    if (
-        name == "ITransformer"
-    ):  # Used directly, the peer takes only as many series as it trained on.
+    # Used directly, that peer takes only as many series as it trained on.
+    if name == "ITransformer":
         return {key: time(InDarts(name, Size(), key == "ours")) for key in ("ours", "peer")}
     return race(name, Size(), time)
-
-
-def _forecaster(name: str, **arguments: Any) -> Any:
-    import ts_plugins.sktime
-
-    forecaster = getattr(ts_plugins.sktime, f"{name}Forecaster")
-    return forecaster(
-        96, 96, verbose=False, **accepted(name, our_arguments(name, Size())), **arguments
-    )
 
 
 def sktime_fit(name: str, scale: float) -> Times:
     """An epoch through sktime, with our Darts model as the peer."""
     steps = max(round(264 * scale), 1)
     series = data(name)[: 191 + 32 * steps]
-    ours = partial(_forecaster(name, n_epochs=1).fit, series.to_dataframe())
+    ours = partial(our_forecaster(name, Size()).fit, series.to_dataframe())
     peer = partial(InDarts(name, Size(), ours=True).fit, [series], 1, steps)
     best = np.min([[seconds(ours), seconds(peer)] for _ in range(3)], 0)
     return {"ours": best[0], "peer": best[1]}
@@ -165,7 +155,7 @@ def sktime_fit(name: str, scale: float) -> Times:
 def update_predict(name: str, scale: float) -> Times:
     """400 cutoffs without refitting, against the loop that sktime forecasters inherit."""
     y, cutoffs = data(name).to_dataframe(), 400
-    forecaster = _forecaster(name, n_epochs=1).fit(y[800:1000])
+    forecaster = our_forecaster(name, Size()).fit(y[800:1000])
     cv = ExpandingWindowSplitter(fh=np.arange(1, 97), initial_window=1)
     new = y[1000 : 1096 + cutoffs]
     ours = seconds(lambda: forecaster.update_predict(new, cv, update_params=False), 2)

@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from darts import TimeSeries
+from darts.metrics import mae
 from darts.utils.likelihood_models.torch import QuantileRegression
 from darts.utils.missing_values import fill_missing_values
+from sktime.forecasting.model_evaluation import evaluate
+from sktime.split import ExpandingWindowSplitter
 
 from .common import command_line, machine, seconds, show
-from .peers import ONE_COLUMN, InDarts, Size
+from .peers import ONE_COLUMN, InDarts, Size, our_forecaster
 
 SIZE = Size(L=48, H=24)
+EVALUATE, PANEL = "sktime evaluate, 2 folds", "sktime panel of 100, fit and predict"
 
 
 def noisy(rows: int, columns: int = 1, seed: int = 0) -> TimeSeries:
@@ -37,6 +41,7 @@ def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     y, long, many = noisy(1000), noisy(10**6), [noisy(80, seed=i) for i in range(3000)]
     gappy = y.map(lambda x: np.where(x > 1.3, np.nan, x))
     quantiles = {"likelihood": QuantileRegression([0.1, 0.5, 0.9])}
+    folds = {"start": 900, "stride": 50, "forecast_horizon": 24, "metric": mae}
     calendar = {"add_encoders": {"cyclic": {"future": ["hour", "dayofweek"]}}}
     yield "fit, 100 rows", lambda: fitted([y[:100]], 1)
     yield "fit, a million rows, 100 steps", lambda: fitted([long], 100)
@@ -47,14 +52,27 @@ def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "fit with quantiles", lambda: fitted([y], 29, **quantiles)
     if name in ONE_COLUMN:  # The other peers take no future covariates.
         yield "fit with covariates", lambda: fitted([y], 29, **calendar)
-    point, uncertain = fitted([y], 1), fitted([y], 1, **quantiles)
+    point, uncertain = fitted([y], 29), fitted([y], 1, **quantiles)
     yield "predict, 3,000 series", lambda: point.predict(24, many)
     yield "predict, 10 chunks", lambda: point.predict(240)
     yield "predict, 500 sample paths of 2 chunks", lambda: uncertain.predict(48, num_samples=500)
-    yield (
-        "retraining backtest, 5 folds",
-        lambda: point.historical_forecasts(y, start=900, stride=20),
-    )
+    yield "retraining backtest, 2 folds", lambda: point.backtest(y, **folds)
+    rows = pd.concat(dict(enumerate(s.to_dataframe() for s in many[:100])), names=["id", "time"])
+    if ours:
+        cv = ExpandingWindowSplitter(range(1, 25), initial_window=900, step_length=50)
+        forecaster = our_forecaster(name, SIZE)
+        yield EVALUATE, lambda: evaluate(forecaster, cv, y.to_dataframe(), error_score="raise")
+        yield PANEL, lambda: forecaster.fit(rows).predict(range(1, 25))
+    else:  # sktime has none of these peers, so they do the same work in Darts.
+        yield EVALUATE, lambda: point.backtest(y, **folds)
+
+        def from_panel() -> Any:
+            series = TimeSeries.from_group_dataframe(
+                rows.reset_index(), "id", "time", drop_group_cols="id"
+            )
+            return fitted(series, 29).predict(24, series)
+
+        yield PANEL, from_panel
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "model.pt"))
         yield "save and load", lambda: (point.save(path), type(point).load(path))
