@@ -111,3 +111,14 @@ def test_intervals_widen_if_the_judges_are_noisier_and_a_fixed_length_fit_forget
     close(widened, factor * width(), 1e-4)
     objective.widening.fill_(factor)
     assert fitted.fit(calm, epochs=1).model.objective.widening == 1
+
+
+def test_a_fit_that_is_never_judged_keeps_all_its_training():
+    gains = []
+    watch = pl.callbacks.LambdaCallback(
+        on_train_batch_end=lambda _, module, *__: gains.append(module.network.gain.item())
+    )
+    trainer = {"limit_val_batches": 0, "limit_train_batches": 1, "callbacks": [watch]}
+    settings = {"n_epochs": None, "weight_averaging": 0.0, "likelihood": QuantileRegression()}
+    module = model("PatchTST", trainer=trainer, **settings).fit(series()).model
+    assert (module.network.gain.item(), module.objective.widening) == (gains[-1], 1)

@@ -183,7 +183,8 @@ class ForecastModule(PLForecastingModule):
         if self.likelihood is None or self.likelihood.num_parameters == 1:
             return 1.0
         losses = torch.zeros(len(_WIDENINGS), device=self.device)
-        for w in map(self.windows, batches):
+        for batch in batches:
+            w = self.windows(batch).map(lambda x: x.to(self.device))
             forecast = self._forecast(w)
             for i, factor in enumerate(_WIDENINGS):
                 self.objective.widening.fill_(factor)

@@ -92,7 +92,9 @@ class SelfStopping(pl.Callback):
         if self.best_weights is not None:
             module.network.load_state_dict(self.best_weights)
             self.best_weights = None
-        self.widening = module.best_widening(trainer.val_dataloaders)
+        self.widening = trainer.strategy.broadcast(
+            module.best_widening(trainer.val_dataloaders or ())
+        )
         if self.held_out:
             self.held_out.admit(module)
         if module.average:
@@ -101,11 +103,11 @@ class SelfStopping(pl.Callback):
     def _finish(self, module: Any) -> None:
         """Correct for what the judges showed of errors on unseen windows."""
         module.objective.widening.fill_(self.widening)
-        held_out = self.held_out
-        loss_is_a_distance = module.objective.capturable and not module.own_loss
-        if held_out and held_out.linear_start is not None and loss_is_a_distance:
-            ratio = self.best_loss / self.first_loss if 0 < self.first_loss < math.inf else 1
-            module.network.temper(held_out.trust(ratio))
+        if self.held_out is None or self.held_out.linear_start is None:
+            return
+        # Only errors have a meaningful ratio: a log-likelihood or a user's loss has no fixed zero.
+        if module.objective.capturable and not module.own_loss and 0 < self.first_loss < math.inf:
+            module.network.temper(self.held_out.trust(self.best_loss / self.first_loss))
             if module.average:
                 module.average.adopt()
 
