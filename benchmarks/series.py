@@ -81,7 +81,7 @@ def for_tuning() -> dict[str, Task]:
 
 
 def varied() -> dict[str, Task]:
-    """Series that played no part in choosing the defaults.
+    """Series of many kinds that played no part in choosing the defaults.
 
     The long ones are cut short, since the peers' default is 100 epochs.
     """

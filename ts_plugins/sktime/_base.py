@@ -85,7 +85,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
             *self._chunk_lengths(data.series, furthest),
             **{name: x for each in declarations for name, x in values_of(self, each).items()},
             likelihood=levels and QuantileRegression(levels),
-            optimizer_kwargs=self.learning_rate and {"lr": float(self.learning_rate)},
+            optimizer_kwargs={"lr": float(self.learning_rate)} if self.learning_rate else None,
             add_encoders=encoders,
             pl_trainer_kwargs=self._trainer_arguments(),
         )
