@@ -12,7 +12,7 @@ from ts_plugins.networks import Inputs, Shapes
 from ts_plugins.networks._autoformer import AutoCorrelation
 from ts_plugins.networks._informer import Distil, ProbSparseAttention, volatility
 from ts_plugins.networks._patchtst import ResidualAttention
-from ts_plugins.networks._rope import DecayingBlock, RotaryAttention, rotate
+from ts_plugins.networks._rope import DecayingBlock, RotaryAttention, rotate, turns
 from ts_plugins.networks.layers.fourier import CrossSpectrum, FourierCross, FourierSelf, Modes
 from ts_plugins.networks.layers.wavelet import WaveletCross, WaveletSelf, legendre_filters
 
@@ -251,20 +251,20 @@ def test_volatility(n):
 
 
 def test_rotation():
-    x, positions = torch.randn(1, 1, 5, 6), 10 * torch.rand(1, 5)
-    rotated = rotate(x, positions)
-    for t, i in np.ndindex(5, 3):
+    x, positions = torch.randn(1, 5, 12), 10 * torch.rand(1, 5)
+    rotated = rotate(x, 2, turns(positions, 2, x))
+    for t, head, i in np.ndindex(5, 2, 3):
+        pair = [6 * head + i, 6 * head + i + 3]
         turn = torch.exp(1j * positions[0, t] / 10_000 ** (2 * i / 6))
-        z = torch.complex(x[0, 0, t, i], x[0, 0, t, i + 3]) * turn
-        assert_close(rotated[0, 0, t, [i, i + 3]], torch.view_as_real(z))
+        z = torch.complex(*x[0, t, pair]) * turn
+        assert_close(rotated[0, t, pair], torch.view_as_real(z))
 
 
 def test_rotary_scores_depend_on_distances_alone_and_values_are_not_rotated():
-    layer, (q, k), at = RotaryAttention(2), torch.randn(2, 1, 6, 8), 5 * torch.rand(1, 6)
-    assert_close(layer.weights(q, k, at=(at, at)), layer.weights(q, k, at=(at + 3.7, at + 3.7)))
-    assert not torch.allclose(
-        layer.weights(q, k, at=(at, at)), layer.weights(q, k, at=(at + 1, at))
-    )
+    layer, (q, k), times = RotaryAttention(2), torch.randn(2, 1, 6, 8), 5 * torch.rand(1, 6)
+    at, later = (turns(times + delay, 2, q) for delay in (0, 3.7))
+    assert_close(layer.weights(q, k, at=(at, at)), layer.weights(q, k, at=(later, later)))
+    assert not torch.allclose(layer.weights(q, k, at=(at, at)), layer.weights(q, k, at=(later, at)))
     assert_close(layer(q, k, torch.ones(1, 6, 8), at=(at, at)), torch.ones(1, 6, 8))
 
 

@@ -56,12 +56,19 @@ class RoPETransformerConfig(LabelConfig, HeadsConfig):
             )
 
 
-def rotate(x: Tensor, positions: Tensor) -> Tensor:
-    """Turn features i and i + e/2 of each head of (B, heads, n, e) by their position's angle."""
-    angle = angles(positions[:, None, -x.shape[2] :], x.shape[-1])
-    cos, sin = angle.cos().to(x.dtype), angle.sin().to(x.dtype)
-    swapped = x.roll(x.shape[-1] // 2, -1)
-    return torch.addcmul(x * torch.cat([cos, cos], -1), swapped, torch.cat([-sin, sin], -1))
+def turns(positions: Tensor, heads: int, like: Tensor) -> Tensor:
+    """(B, n) -> (2, B, n, D): the factors on each feature of such tokens, and on its partner."""
+    angle = angles(positions, like.shape[-1] // heads)
+    cos, sin = angle.cos(), angle.sin()
+    factors = torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)])
+    return factors.to(like.dtype).repeat(1, 1, 1, heads)
+
+
+def rotate(x: Tensor, heads: int, turns: Tensor) -> Tensor:
+    """Turn features i and i + e/2 of each head of (B, n, D), by the last n `turns`."""
+    own, partners = turns[:, :, -x.shape[1] :]
+    swapped = x.unflatten(-1, (heads, -1)).roll(x.shape[-1] // heads // 2, -1).flatten(2)
+    return torch.addcmul(x * own, swapped, partners)
 
 
 class RotaryAttention(Attention):
@@ -70,8 +77,9 @@ class RotaryAttention(Attention):
     def prepare(
         self, q: Tensor, k: Tensor, at: tuple[Tensor, Tensor] | None = None
     ) -> tuple[Tensor, Tensor]:
-        q, k = super().prepare(q, k)
-        return (q, k) if at is None else (rotate(q, at[0]), rotate(k, at[1]))
+        if at is not None:
+            q, k = rotate(q, self.heads, at[0]), rotate(k, self.heads, at[1])
+        return super().prepare(q, k)
 
 
 class DecayingBlock(CrossBlock):
@@ -108,6 +116,14 @@ class PatchEmbedding(nn.Module):
 
     def forward(self, patches: Tensor) -> Tensor:
         return self.project(torch.einsum("bnkp,kpe->bnke", patches, self.weight).flatten(2))
+
+
+def _options(queries: Tensor | None, keys: Tensor | None, hidden: Tensor | None) -> dict[str, Any]:
+    """For an attention layer, from the turns of both sides and the keys to leave out."""
+    return {
+        "at": None if queries is None else (queries, keys),
+        "bias": None if hidden is None else hidden[:, None, None] * _HIDDEN,
+    }
 
 
 class RoPETransformer(Network):
@@ -173,11 +189,9 @@ class RoPETransformer(Network):
             tokens = tokens + sinusoid(at, tokens.shape[-1]).to(tokens.dtype)
         return self.dropout(tokens)
 
-    def _options(self, queries: Tensor, keys: Tensor, hidden: Tensor | None) -> dict[str, Any]:
-        return {
-            "at": (queries, keys) if self.config.positional_encoding == "rope" else None,
-            "bias": None if hidden is None else hidden[:, None, None].to(keys.dtype) * _HIDDEN,
-        }
+    def _turns(self, at: Tensor, like: Tensor) -> Tensor | None:
+        rotary = self.config.positional_encoding == "rope"
+        return turns(at, self.config.nhead, like) if rotary else None
 
     def forecast(self, x: Inputs) -> Tensor:
         L, H = self.shapes.context, self.shapes.horizon
@@ -190,14 +204,19 @@ class RoPETransformer(Network):
             features, at = self.patches(join(features, varying)), at[:, self.patches.steps[:, -1]]
             hidden = None if blank is None else self.patches(blank).all(-1)
         hidden = None if hidden is None else hidden[..., 0]
-        memory = self.covariates(self.embedding_norm(self.embedding(features)), varying, x)
-        memory = self._enter(self.ema(memory), at)
+        embedded = self.embedding(features)
+        memory = self._enter(
+            self.ema(self.covariates(self.embedding_norm(embedded), varying, x)), at
+        )
+        age, context_turns = times[:, L - 1 : L] - at, self._turns(at, embedded)
+        options = _options(context_turns, context_turns, hidden)
         for layer in self.encoder:
-            memory = layer(memory, age=times[:, L - 1 : L] - at, **self._options(at, at, hidden))
+            memory = layer(memory, age=age, **options)
 
         ahead = times[:, L - self.label :]
         skipped = None if blank is None else pad(blank[..., 0], (0, H))[:, L - self.label :]
         tokens = self.decoder_embedding(with_placeholders(x, self.label, H))
         tokens = self._enter(self.decoder_covariates(tokens, x.known(L - self.label), x), ahead)
-        own, cross = self._options(ahead, ahead, skipped), self._options(ahead, at, hidden)
+        turned = self._turns(ahead, embedded)
+        own, cross = _options(turned, turned, skipped), _options(turned, context_turns, hidden)
         return self.head(self.decoder(tokens, memory, own, cross))

@@ -1,16 +1,20 @@
 """Softmax attention, and the input and output maps around any mixing rule."""
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .linear import Linear
 from .precision import widen, without_autocast
 
 # Up to these numbers of keys, plain products beat the CPU's fused kernel.
-_VECTOR, _SHORT_IN_BF16 = 16, 256
+_VECTOR, _SHORT = 16, 256
+# On a GPU, cuDNN's kernel gains nothing at those lengths, and is compiled for each new shape.
+_SHORT_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class SelfBlock(nn.Module):
@@ -69,7 +73,7 @@ def attend(
 ) -> Tensor:
     """Attention over heads that are already split, by the fastest route for the device."""
     keys = k.shape[2]
-    plain = q.is_cpu and keys <= (_SHORT_IN_BF16 if v.dtype == torch.bfloat16 else _VECTOR)
+    plain = q.is_cpu and keys <= (_SHORT if v.dtype == torch.bfloat16 else _VECTOR)
     if causal and (plain or bias is not None):  # The fused kernels take one or the other.
         bias, causal = _causal_bias(q) + (0 if bias is None else bias), False
     if plain:
@@ -81,7 +85,8 @@ def attend(
         return (scores.softmax(-2).mT if down else scores.softmax(-1)) @ v
     fused = nn.functional.scaled_dot_product_attention
     if not q.is_cpu:
-        return fused(q, k, v, None if bias is None else bias.to(q.dtype), is_causal=causal)
+        with sdpa_kernel(_SHORT_KERNELS) if keys <= _SHORT else nullcontext():
+            return fused(q, k, v, None if bias is None else bias.to(q.dtype), is_causal=causal)
     # The CPU kernel's backward pass is several times slower in bfloat16 than in float32.
     with without_autocast(q):
         q, k = widen(q), widen(k)

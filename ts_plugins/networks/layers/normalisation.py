@@ -12,8 +12,9 @@ def reciprocal(scale: Tensor) -> Tensor:
 def moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and deviation of the observed values down each column; exact for a constant."""
     anchor = x.nan_to_num(-torch.inf, neginf=-torch.inf).amax(-2, keepdim=True).nan_to_num(0, 0, 0)
-    mean = (x - anchor).nanmean(-2, keepdim=True).nan_to_num()
-    deviation = (x - anchor - mean).square().nanmean(-2).nan_to_num().sqrt()
+    change, count = x - anchor, (~x.isnan()).sum(-2, keepdim=True, dtype=torch.int32)
+    mean = (change.nansum(-2, keepdim=True) / count).nan_to_num()
+    deviation = (change.sub_(mean).square_().nansum(-2) / count.squeeze(-2)).nan_to_num().sqrt()
     return (anchor + mean).squeeze(-2), deviation
 
 
