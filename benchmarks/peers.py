@@ -93,7 +93,7 @@ class InDarts:
         shared = {"n_epochs": epochs, "pl_trainer_kwargs": trainer, **self.extra}
         if self.ours:
             self.model = build(name, size.L, size.H, **our_arguments(name, size), **shared)
-        elif name in ("EMAformer", "RoPETransformer"):
+        elif name == "Transformer":
             layers = size.D, size.heads, 2, 1, size.feedforward, size.dropout, "gelu"
             self.model = TransformerModel(
                 size.L, size.H, 0, *layers, batch_size=size.batch, **shared
@@ -149,7 +149,8 @@ class Direct:
         # Its univariate models count each column's window, where Darts counts all columns as one.
         batch = {"n_series": C, "windows_batch_size": size.batch}
         if self.name != "ITransformer":
-            batch = {"batch_size": C, "windows_batch_size": size.batch * C}
+            windows = size.batch * C
+            batch = {"batch_size": C, "windows_batch_size": windows, "valid_batch_size": windows}
         model = getattr(neuralforecast.models, self.name.replace("ITr", "iTr"))(
             h=size.H,
             input_size=size.L,
@@ -182,5 +183,6 @@ class Direct:
 
 def peers(name: str, size: Size) -> list[Any]:
     """The ways in which a user can get this model, or its nearest relative, today."""
-    direct = [] if name in ("EMAformer", "RoPETransformer") else [Direct(name, size)]
-    return [InDarts(name, size, ours=False), *direct]
+    if name in ("EMAformer", "RoPETransformer"):
+        return [InDarts("Transformer", size, ours=False)]
+    return [InDarts(name, size, ours=False), Direct(name, size)]

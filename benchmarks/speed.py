@@ -1,6 +1,7 @@
 """Time each model beside its fastest peer, through the public API, on the device at hand."""
 
 import copy
+import gc
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -18,6 +19,10 @@ from .common import GPU, command_line, machine, now, seconds, show
 from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 Times = dict[str, float]
+# Steps of warm-up, steps in a block, and blocks.
+PLAN, HEAVY_PLAN = ((5, 25, 2), (3, 3, 2)) if GPU else ((3, 3, 4), (1, 1, 2))
+# The peers' results in the work at hand. EMAformer and RoPETransformer have the same peer.
+MEASURED: dict[str, Any] = {}
 
 
 @cache
@@ -53,38 +58,56 @@ def step_time(runner: Any, series: TimeSeries, plan: tuple[int, int, int], **tra
     return np.diff(watch.marks).min() / block
 
 
-def race(name: str, size: Size, time: Callable[[Any], float], rounds: int = 1) -> Times:
-    """Our time and the faster peer's. Rounds alternate, so that a noisy spell hits all alike."""
-    runners = [InDarts(name, size, ours=True), *peers(name, size)]
-    ours, *others = np.min([[time(runner) for runner in runners] for _ in range(rounds)], 0)
-    return {"ours": ours, "peer": min(others)}
+def best_peer(name: str, size: Size, measure: Callable[[Any], Any], trial: Any = None) -> Any:
+    """The least that `measure` gives for a peer. With a shorter `trial`, only its winner runs."""
+    rivals = peers(name, size)
+    if (key := rivals[0].name) not in MEASURED:
+        if trial and len(rivals) > 1:
+            rivals = [min(rivals, key=trial)]
+        MEASURED[key] = np.min([measure(rival) for rival in rivals], 0)
+    return MEASURED[key]
+
+
+def race(name: str, size: Size, time: Callable[[Any], float], trial: Any = None) -> Times:
+    """Our time and the faster peer's."""
+    return {
+        "ours": time(InDarts(name, size, ours=True)),
+        "peer": best_peer(name, size, time, trial),
+    }
 
 
 def step(name: str, scale: float) -> Times:
     """A training step at the standard size; also against the peer in bf16, where that runs."""
-    time = partial(step_time, series=data(name)[:8640], plan=(20, 50, 4) if GPU else (3, 3, 4))
-    times, halved = race(name, Size(), time, rounds=2), []
-    for peer in peers(name, Size()):
+    time = partial(step_time, series=data(name)[:8640], plan=PLAN)
+    runners = [InDarts(name, Size(), ours=True), *peers(name, Size())]
+    # Rounds alternate, so that a noisy spell hits all alike.
+    ours, *others = np.min([[time(runner) for runner in runners] for _ in range(2)], 0)
+    halved = []
+    for peer in runners[1:]:
         try:
             halved.append(time(peer, precision="bf16-mixed"))
         except (RuntimeError, TypeError, NotImplementedError):
             continue  # Their FFTs refuse bfloat16.
-    return {**times, "peer in bf16": min(halved, default=np.nan)}
+    return {"ours": ours, "peer": min(others), "peer in bf16": min(halved, default=np.nan)}
 
 
 def compiled(name: str, scale: float) -> Times:
     """The same step, compiled and warm."""
-    time = partial(step_time, series=data(name)[:8640], plan=(20, 50, 4) if GPU else (3, 3, 4))
+    time = partial(step_time, series=data(name)[:8640], plan=PLAN)
     ours = time(InDarts(name, Size(), ours=True, extra={"torch_compile": True}))
-    return {"ours": ours, "peer": min(map(time, peers(name, Size())))}
+    return {"ours": ours, "peer": best_peer(name, Size(), time)}
 
 
 def fit(name: str, scale: float) -> Times:
-    """Ten epochs with validation, warm-up included."""
+    """Ten epochs with validation, warm-up included. One epoch decides which peer is faster."""
     steps, windows = max(round(264 * scale), 1), round(2785 * scale)
     series = data(name)
     train, validation = series[8640 - 191 - 32 * steps : 8640], series[8544 : 8735 + windows]
-    return race(name, Size(), lambda r: seconds(lambda: r.fit([train], 10, steps, validation)))
+
+    def time(runner: Any, epochs: int = 10) -> float:
+        return seconds(lambda: runner.fit([train], epochs, steps, validation))
+
+    return race(name, Size(), time, trial=partial(time, epochs=1))
 
 
 def heavy(name: str, scale: float) -> Times:
@@ -95,17 +118,17 @@ def heavy(name: str, scale: float) -> Times:
         size = Size(L=336, batch=batch)
         columns = [np.roll(series.values()[:2000, i % 7], i) for i in range(321)]
         series = TimeSeries(series.time_index[:2000], np.stack(columns, 1))
-    peaks = []
 
-    def time(runner: Any) -> float:
-        if GPU:
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
-        result = step_time(runner, series, (5, 5, 2) if GPU else (1, 1, 2))
-        peaks.append(torch.cuda.max_memory_allocated() if GPU else np.nan)
-        return result
+    def measure(runner: Any) -> tuple[float, float]:
+        if not GPU:
+            return step_time(runner, series, HEAVY_PLAN), np.nan
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated()
+        return step_time(runner, series, HEAVY_PLAN), torch.cuda.max_memory_allocated() - held
 
-    return {**race(name, size, time), "memory share": peaks[0] / min(peaks[1:])}
+    ours, peer = measure(InDarts(name, size, ours=True)), best_peer(name, size, measure)
+    return {"ours": ours[0], "peer": peer[0], "memory, % of the peer's": 100 * ours[1] / peer[1]}
 
 
 def _inference(name: str, call: Callable[[Any], Callable], repeats: int) -> Times:
@@ -191,10 +214,11 @@ def main() -> None:
     print(machine())
     ratios = {}
     for work in options.work:
+        MEASURED.clear()
         table = pd.DataFrame({name: WORK[work](name, options.scale) for name in options.models}).T
         ratios[work] = table["peer"] / table["ours"]
-        table[[column for column in table if column != "memory share"]] *= 1000
-        show(f"{work}, in ms", table.assign(ratio=ratios[work]).rename_axis("model"), digits=1)
+        table[[column for column in table if "memory" not in column]] *= 1000
+        show(f"{work}, in ms", table.assign(ratio=ratios[work]).rename_axis("model"), digits=2)
     show("The peer's time over ours", pd.DataFrame(ratios).T.rename_axis("work"), digits=1)
 
 

@@ -17,7 +17,7 @@ from sktime.forecasting.model_evaluation import evaluate
 from sktime.split import ExpandingWindowSplitter
 
 from .common import command_line, machine, seconds, show
-from .peers import ONE_COLUMN, InDarts, Size, our_forecaster
+from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 SIZE = Size(L=48, H=24)
 EVALUATE, PANEL = "sktime evaluate, 2 folds", "sktime panel of 100, fit and predict"
@@ -34,7 +34,7 @@ def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Each piece of work. The peer has its gaps filled."""
 
     def fitted(series: list[TimeSeries], steps: int, **extra: Any) -> Any:
-        runner = InDarts(name, SIZE, ours, extra)
+        runner = InDarts(name if ours else peers(name, SIZE)[0].name, SIZE, ours, extra)
         runner.fit(series, 1, steps)
         return runner.model
 
