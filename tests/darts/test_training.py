@@ -140,6 +140,13 @@ def test_callbacks_clipping_and_the_warm_up_cosine_schedule(name):
     assert fitted.predict(H) == forecast
 
 
+def test_callbacks_that_only_watch_training_leave_forecasts_without_a_trainer(monkeypatch):
+    stopping = pl.callbacks.EarlyStopping("train_loss")
+    fitted = model("PatchTST", trainer={"callbacks": [stopping]}).fit(series())
+    monkeypatch.delattr(pl.Trainer, "predict")
+    assert len(fitted.predict(H)) == H
+
+
 def test_own_optimiser_scheduler_metrics_and_accumulation(name):
     fitted = model(
         name,

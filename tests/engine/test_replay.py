@@ -1,25 +1,40 @@
 """A replayed step trains exactly as an eager one."""
 
+from functools import partial
+
 import pytest
+import pytorch_lightning as pl
 import torch
 from darts.utils.likelihood_models.torch import QuantileRegression
+from torch import nn
 
 from tests.helpers import H, close, model, series, weights
+from tests.networks.variants import VARIANTS, label
 from ts_plugins.darts._module import ForecastModule
-from ts_plugins.engine import RunningAverage, _replay
+from ts_plugins.engine import Gradients, RunningAverage, _replay
 
+ADAM = {"optimizer_cls": torch.optim.Adam, "optimizer_kwargs": {"lr": 0.02, "eps": 0.01}}
+HALVING = {
+    "lr_scheduler_cls": torch.optim.lr_scheduler.StepLR,
+    "lr_scheduler_kwargs": {"step_size": 1, "gamma": 0.5},
+}
+GPU = {"accelerator": "cuda", "devices": 1}
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 CASES = {
     "a ragged last batch": {},
-    "clipping": {"gradient_clip_val": 0.01},
-    "a scheduler": {
-        "lr_scheduler_cls": torch.optim.lr_scheduler.StepLR,
-        "lr_scheduler_kwargs": {"step_size": 1},
+    "clipping and a scheduler": {**ADAM, **HALVING, "gradient_clip_val": 0.1},
+    "Adam": ADAM,
+    "quantiles": {
+        **ADAM,
+        "likelihood": QuantileRegression([0.1, 0.5, 0.9]),
+        "lr_schedule": "cosine",
     },
-    "quantiles": {"likelihood": QuantileRegression([0.1, 0.5, 0.9]), "lr_schedule": "cosine"},
 }
+# Of the last seven updates, those with the same settings as the one before.
+UPDATES = {"Adam": 7, "clipping and a scheduler": 5}
 
 
-def train(name, accelerator, **arguments):
+def train(name, accelerator, callbacks=(), **arguments):
     """Three epochs of two whole batches and one of a single window, with a gap and a covariate."""
     y = series().copy()
     y.all_values(copy=False)[40] = float("nan")
@@ -30,49 +45,99 @@ def train(name, accelerator, **arguments):
         "optimizer_kwargs": {"lr": 0.1},
     }
     settings |= {"PatchTST": {"norm": "batch"}, "Informer": {"factor": 99}}.get(name, {})
-    fitted = model(
-        name, trainer={"accelerator": accelerator, "devices": 1}, **settings, **arguments
-    )
+    trainer = {"accelerator": accelerator, "devices": 1, "callbacks": list(callbacks)}
+    fitted = model(name, trainer=trainer, **settings | arguments)
     known = series(90, "u")
     return fitted.fit(y, future_covariates=known, val_series=y, val_future_covariates=known)
 
 
 @pytest.fixture
 def replays(monkeypatch):
-    """Counts replays. On a CPU they are imitated by refilling the outputs, as a graph does."""
+    """Lists what was replayed. On a CPU, a replay is imitated by doing the work again."""
     calls, real = [], _replay.record
 
-    def imitate(work):
-        with torch.random.fork_rng([]):
-            outputs = work()
-
-        def refill():
-            for old, new in zip(outputs, work(), strict=True):
-                old.copy_(new)
-
-        return refill, outputs
-
-    def record(work):
-        replay, outputs = (real if ForecastModule.graph_device == "cuda" else imitate)(work)
-        return lambda: calls.append(replay()), outputs
+    def record(work, device):
+        replay = real(work, device) if device.type == "cuda" else work
+        return lambda: (replay(), calls.append("step" if isinstance(work, partial) else "update"))
 
     monkeypatch.setattr(_replay, "record", record)
     return calls
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@devices
 def test_replay_equals_eager_training(name, case, device, replays, monkeypatch):
     monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
     monkeypatch.setattr(ForecastModule, "graph_device", None)
     eager = train(name, device, **CASES[case])
     monkeypatch.setattr(ForecastModule, "graph_device", device)
     replayed = train(name, device, **CASES[case])
-    assert len(replays) == 6
+    assert (replays.count("step"), replays.count("update")) == (5, UPDATES.get(case, 0))
     close(weights(replayed.model), weights(eager.model), 1e-4)
     forecasts = (m.predict(H, random_state=0).values() for m in (replayed, eager))
     close(*forecasts, 1e-3)
     assert replayed.model._replayed is None
+
+
+@devices
+def test_a_callback_may_freeze_and_thaw_layers_between_epochs(device, replays, monkeypatch):
+    def freeze(trainer, module):
+        module.network.architecture.encoder.requires_grad_(trainer.current_epoch != 1)
+
+    monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
+    results = []
+    for graph_device in (None, device):
+        monkeypatch.setattr(ForecastModule, "graph_device", graph_device)
+        callback = pl.callbacks.LambdaCallback(on_train_epoch_start=freeze)
+        results.append(weights(train("ITransformer", device, [callback], **ADAM).model))
+    assert replays.count("step") == 3
+    close(*results, 1e-4)
+
+
+@devices
+@pytest.mark.parametrize("rows", [5, 2**21], ids=["deferred", "large"])
+def test_gradients_of_shared_frozen_unused_and_overwritten_layers(device, rows):
+    shared, norm, frozen, unused = (
+        nn.Linear(4, 4),
+        nn.LayerNorm(4),
+        nn.Linear(4, 4),
+        nn.Linear(1, 1),
+    )
+    frozen.weight.requires_grad_(False)
+    layers = nn.Sequential(shared, nn.ReLU(inplace=True), norm, frozen, shared)
+    module = nn.ModuleList([layers, unused]).to(device, torch.float64)
+    x = torch.randn(1, rows, 4, dtype=torch.float64, device=device)
+    gradients = Gradients(module, torch.float64)
+    gradients.compute(lambda: layers(x).square().mean())
+    layers(x).square().mean().backward()
+    expected = {p: p.grad for p in module.parameters() if p.grad is not None}
+    assert set(gradients.values) == set(expected)
+    for parameter, gradient in expected.items():
+        torch.testing.assert_close(gradients.values[parameter], gradient)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "base", "change"), VARIANTS, ids=label)
+def test_every_variant_replays_and_forecasts_as_on_a_cpu(name, base, change, replays):
+    y, known = series(), series(90, "u")
+    fitted = model(name, trainer=GPU, n_epochs=2, **base | change).fit(y, future_covariates=known)
+    assert {*replays} == {"step", "update"}
+    forecast = fitted.predict(H).values()
+    fitted.to_cpu()
+    close(fitted.predict(H).values(), forecast, 1e-3)
+
+
+@pytest.mark.gpu
+def test_steps_between_logs_never_wait_for_the_device(name):
+    def forbid_waiting(trainer, *_):
+        torch.cuda.set_sync_debug_mode("error" if 5 <= trainer.global_step < 10 else "default")
+
+    callback = pl.callbacks.LambdaCallback(on_train_batch_end=forbid_waiting)
+    try:
+        fitted = model(name, trainer={**GPU, "callbacks": [callback]}).fit(series(500))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert fitted.trainer.global_step > 10
 
 
 @pytest.mark.parametrize(
@@ -102,9 +167,7 @@ def test_gather_and_loss_read_nothing_back_from_the_device(name):
 def test_default_settings_replay_in_bf16_and_free_the_device(name, replays):
     def fit():
         y = series(400, noise=0.01)
-        fitted = model(name, n_epochs=None, trainer={"accelerator": "cuda", "devices": 1}).fit(
-            y[:-H]
-        )
+        fitted = model(name, n_epochs=None, trainer=GPU).fit(y[:-H])
         close(fitted.predict(H).values(), y[-H:].values(), 0.2)
         return fitted
 

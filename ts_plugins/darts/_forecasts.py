@@ -56,6 +56,13 @@ class _Axes:
 
     def __init__(self) -> None:
         self.made: dict[tuple, pd.Index] = {}
+        self.parts: dict[tuple, pd.Index] = {}
+
+    def part(self, axis: pd.Index, start: int, length: int) -> pd.Index:
+        """Some steps of an axis that `around` gave."""
+        if (part := self.parts.get(key := (id(axis), start, length))) is None:
+            part = self.parts[key] = axis[start : start + length]
+        return part
 
     def around(self, series: TimeSeries, row: int, length: int) -> tuple[pd.Index, int]:
         """An axis with `length` steps from the time of a row, and that time's place on it."""
@@ -95,7 +102,7 @@ def as_series(values: np.ndarray, dataset: InferenceWindows, likelihood: Any) ->
             forecast = object.__new__(TimeSeries)
             vars(forecast).update(
                 vars(template),
-                _time_index=axis[step : step + n],
+                _time_index=axes.part(axis, step, n),
                 _values=values[len(forecasts)].astype(series.dtype, copy=False),
                 _attrs=dict(template._attrs),
                 _start_time=None,

@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 import torch
 from darts import TimeSeries
 from darts.utils.historical_forecasts import _process_historical_forecast_input
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from tqdm.auto import tqdm
 
 from ..arguments import Positive, check
@@ -20,7 +21,8 @@ from ._reading import Reading, by_role, check_lengths
 from ._rollout import Draw, roll_out
 from ._training import Training
 
-_TRAINER_FEATURES = ("callbacks", "plugins", "profiler")
+_TRAINER_FEATURES = ("plugins", "profiler")
+_PREDICTION_HOOKS = [hook for hook in vars(pl.Callback) if hook.startswith("on_predict")]
 
 
 class _NoTrainer:
@@ -139,6 +141,7 @@ class Inference(Training):
             trainer is not None
             or self._has_own_precision
             or kwargs.get("dataloader_kwargs")
+            or any(map(_watches_forecasts, self.trainer_params.get("callbacks") or ()))
             or any(self.trainer_params.get(feature) for feature in _TRAINER_FEATURES)
             or self.trainer_params.get("accelerator", "auto") not in ("auto", "cpu", "gpu", "cuda")
         )
@@ -176,6 +179,10 @@ class Inference(Training):
         finally:
             if module.pred_mc_dropout:
                 module.set_mc_dropout(False)
+
+
+def _watches_forecasts(callback: pl.Callback) -> bool:
+    return any(is_overridden(hook, callback, pl.Callback) for hook in _PREDICTION_HOOKS)
 
 
 def _as_array(batches: list[torch.Tensor], dataset: InferenceWindows) -> np.ndarray:

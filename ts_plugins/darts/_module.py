@@ -12,7 +12,15 @@ from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
 from darts.utils.data.torch_datasets.utils import PLModuleInput, PLModuleOutput
 from torch import Tensor
 
-from ..engine import ReplayedStep, RunningAverage, Selection, Windows, has_native_bf16
+from ..engine import (
+    Gradients,
+    ReplayedStep,
+    ReplayedUpdate,
+    RunningAverage,
+    Selection,
+    Windows,
+    has_native_bf16,
+)
 from ..networks import Forecast, Network, Shapes, Surround, SurroundConfig
 from ..networks.layers.dropout import Dropout
 from ._arguments import TrainingConfig, default_learning_rate
@@ -69,15 +77,22 @@ class ForecastModule(PLForecastingModule):
         self.calibrated = False
         # The model sets these two before each fit; a user's own precision turns them off.
         self.may_autocast = self.may_accelerate = False
+        self._replayed: ReplayedStep | None = None
+        self._update: ReplayedUpdate | None = None
         self.release()
 
     def release(self) -> None:
         """Forget everything that only a running fit needs."""
         self.average: RunningAverage | None = None
-        self._replayed: ReplayedStep | None = None
+        self._drop_graphs()
         self._compiled: Callable | None = None
         self._bf16 = self._capture = False
         self.zero_grad()
+
+    def _drop_graphs(self) -> None:
+        if self._update is not None:
+            self._update.remove()
+        self._replayed = self._update = None
 
     # Saving
 
@@ -198,7 +213,7 @@ class ForecastModule(PLForecastingModule):
             self.may_accelerate
             and trainer.world_size == 1
             and trainer.accumulate_grad_batches == 1
-            and self.objective.capturable
+            and self.objective.measures_errors  # A distribution's checks wait for the device.
             and not (self.own_loss or self.train_metrics or trainer._detect_anomaly)
             and self.optimizer_cls is not torch.optim.LBFGS
         )
@@ -212,11 +227,18 @@ class ForecastModule(PLForecastingModule):
 
     def on_train_start(self) -> None:
         self._capture = self.device.type == self.graph_device and self._can_capture()
-        self._replayed = None
+        self._drop_graphs()
         if self.settings.torch_compile:
             self._compiled = torch.compile(self.loss, dynamic=False)
         if rate := self.settings.weight_averaging:
             self.average = RunningAverage(self.parameters(), rate)
+
+    def on_train_epoch_start(self) -> None:
+        # A callback may have frozen or thawed layers, as Lightning's `BaseFinetuning` does.
+        trainable = [id(p) for p in self.parameters() if p.requires_grad]
+        if self._replayed and trainable != [id(p) for p in self._replayed.gradients.parameters]:
+            self._drop_graphs()
+            self.zero_grad()
 
     def _replay(self, batch: Any) -> Tensor | None:
         """Run the step as a graph, if this fit and this batch allow it."""
@@ -226,7 +248,11 @@ class ForecastModule(PLForecastingModule):
             store, loss = batch.store.near(self.device), self._compiled or self.loss
             if store.rows.device != self.device:
                 return None
-            self._replayed = ReplayedStep(self, lambda ids: loss(store.gather(ids)), batch.ids)
+            dtype = torch.bfloat16 if self._bf16 else self.dtype
+            gradients = Gradients(self, None if self._compiled else dtype)
+            self._replayed = ReplayedStep(gradients, lambda ids: loss(store.gather(ids)))
+            if ReplayedUpdate.suits(optimizer := self.trainer.optimizers[0]):
+                self._update = ReplayedUpdate(optimizer)
         return self._replayed(batch.ids)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -240,14 +266,16 @@ class ForecastModule(PLForecastingModule):
         trainer = self.trainer
         due = (trainer.global_step + 1) % max(trainer.log_every_n_steps, 1) == 0
         if due or batch_idx in (0, trainer.num_training_batches - 1):
-            self.log("train_loss", loss.detach(), prog_bar=True, batch_size=1, sync_dist=True)
-            self._check_finite(loss)
+            # Lightning reads the logged value after every step, so it is kept on the host.
+            logged = loss.detach() if trainer.world_size > 1 else loss.detach().cpu()
+            self.log("train_loss", logged, prog_bar=True, batch_size=1, sync_dist=True)
+            self._check_finite(logged)
         return loss
 
     def _check_finite(self, *tensors: Tensor) -> None:
         # `lr_find` provokes divergence on purpose, and sets the stop flag itself.
         searching = any("LRCallback" in type(c).__name__ for c in self.trainer.callbacks)
-        if not searching and not all(x.isfinite().all() for x in tensors):
+        if not searching and not torch.nn.utils.get_total_norm(tensors).isfinite():
             raise FloatingPointError(
                 f"Training diverged by step {self.trainer.global_step + 1}. Lower the learning "
                 "rate, or set `gradient_clip_val`."

@@ -46,8 +46,8 @@ class Objective(nn.Module):
         return FAMILIES[self.likelihood.type if self.likelihood else LikelihoodType.Quantile]
 
     @property
-    def capturable(self) -> bool:
-        """Whether the loss never waits for the device, as `torch.distributions` does."""
+    def measures_errors(self) -> bool:
+        """Whether this is a point or quantile loss, and not one of `torch.distributions`."""
         return self.likelihood is None or type(self.likelihood) is QuantileRegression
 
     def quantile_offsets(self) -> Tensor:
@@ -109,7 +109,7 @@ class Objective(nn.Module):
         )
 
     def _mean_loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        if not self.capturable:
+        if not self.measures_errors:
             if weight is not None and self.likelihood.type is LikelihoodType.Dirichlet:
                 weight = weight.mean(-1)  # It has one density for all the columns.
             return self.likelihood.compute_loss(output, target, weight)

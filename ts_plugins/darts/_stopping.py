@@ -106,7 +106,8 @@ class SelfStopping(pl.Callback):
         if self.held_out is None or self.held_out.linear_start is None:
             return
         # Only errors have a meaningful ratio: a log-likelihood or a user's loss has no fixed zero.
-        if module.objective.capturable and not module.own_loss and 0 < self.first_loss < math.inf:
+        errors = module.objective.measures_errors and not module.own_loss
+        if errors and 0 < self.first_loss < math.inf:
             module.network.temper(self.held_out.trust(self.best_loss / self.first_loss))
             if module.average:
                 module.average.adopt()

@@ -2,11 +2,14 @@
 
 from ._averaging import RunningAverage
 from ._devices import explain_out_of_memory, has_native_bf16
-from ._replay import ReplayedStep
+from ._gradients import Gradients
+from ._replay import ReplayedStep, ReplayedUpdate
 from ._windows import Selection, Windows, WindowStore
 
 __all__ = [
+    "Gradients",
     "ReplayedStep",
+    "ReplayedUpdate",
     "RunningAverage",
     "Selection",
     "WindowStore",

@@ -1,61 +1,94 @@
-"""Recording a training step as a CUDA graph, and replaying it."""
+"""Recording a training step as CUDA graphs, and replaying them."""
 
 from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-_WARM_UP_STEPS = 3
+from ._devices import aside, rejoin, stream
+from ._gradients import Gradients
 
 
-def record(
-    work: Callable[[], list[Tensor | None]],
-) -> tuple[Callable[[], None], list[Tensor | None]]:
-    """Capture `work`. Each call of the returned function refills the returned tensors."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    # Libraries pick their kernels and allocate on first use, which a capture forbids.
-    with torch.random.fork_rng([torch.cuda.current_device()]), torch.cuda.stream(side):
-        for _ in range(_WARM_UP_STEPS):
-            work()
-    torch.cuda.current_stream().wait_stream(side)
+def record(work: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
+    """Capture `work` as a graph without running it, and return the function that replays it.
+
+    It must have run before, since libraries set themselves up on first use.
+    """
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
-        outputs = work()
-    return graph.replay, outputs
+    with torch.cuda.graph(graph, stream=stream(device, "record")):
+        work()
+    return graph.replay
 
 
 class ReplayedStep:
     """Gather, forward, loss and backward as one graph, for batches as large as the first.
 
-    A call leaves the gradients in the parameters and returns the loss, so the optimiser, clipping
-    and schedulers run as usual. A batch of another size runs eagerly.
+    A call leaves the gradients in the parameters and returns the loss, so clipping, the optimiser
+    and schedulers run as usual. The first batch runs eagerly, and so does one of another size.
     """
 
-    def __init__(self, module: nn.Module, loss_of: Callable[[Tensor], Tensor], ids: Tensor) -> None:
-        self.loss_of = loss_of
-        self.parameters = [p for p in module.parameters() if p.requires_grad]
-        self.ids = ids.to(self.parameters[0].device, copy=True)
-        buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
-        self.replay, self.outputs = record(lambda: self._run(self.ids))
-        for buffer, before in buffers:  # Warming up must not move BatchNorm's statistics.
-            buffer.copy_(before)
+    def __init__(self, gradients: Gradients, loss_of: Callable[[Tensor], Tensor]) -> None:
+        self.gradients, self.loss_of, self.device = gradients, loss_of, gradients.device
+        self.loss = torch.zeros((), device=self.device)
+        self.ids: Tensor | None = None
+        self.replay: Callable[[], Any] | None = None
 
-    def _run(self, ids: Tensor) -> list[Tensor | None]:
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss = self.loss_of(ids)
-        loss.backward()
-        return [loss.detach(), *(parameter.grad for parameter in self.parameters)]
+    def _run(self, ids: Tensor) -> None:
+        self.loss.copy_(self.gradients.compute(lambda: self.loss_of(ids)))
 
     def __call__(self, ids: Tensor) -> Tensor:
-        if ids.shape == self.ids.shape:
+        if self.ids is None:
+            self.ids = ids.to(self.device, copy=True)
+            with aside(self.device, "record"):
+                self._run(self.ids)
+            rejoin(self.device, "record")
+        elif ids.shape == self.ids.shape:
+            self.replay = self.replay or record(partial(self._run, self.ids), self.device)
             self.ids.copy_(ids, non_blocking=True)
             self.replay()
-            loss, *gradients = self.outputs
         else:
-            loss, *gradients = self._run(ids.to(self.ids.device))
-        for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = gradient
-        assert loss is not None
-        return loss.clone()  # The next replay overwrites the original.
+            self._run(ids.to(self.device))
+        self.gradients.bind()
+        return self.loss.clone()  # The next replay overwrites the original.
+
+
+class ReplayedUpdate:
+    """Stands in for the `step` of a fused Adam whose gradients never move.
+
+    A graph holds the learning rate and the other settings, so it is replayed only while they stay.
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self.optimizer, self.step = optimizer, optimizer.step
+        self.settings: list[dict[str, Any]] = []
+        self.replay: Callable[[], Any] | None = None
+        optimizer.step = update_wrapper(self, self.step)  # type: ignore[method-assign,assignment]
+
+    @staticmethod
+    def suits(optimizer: torch.optim.Optimizer) -> bool:
+        """Whether a graph can hold this optimiser's step, and a change of its settings be seen."""
+        return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and all(
+            group["fused"] and isinstance(group["lr"], float) for group in optimizer.param_groups
+        )
+
+    def remove(self) -> None:
+        """Give the optimiser its own `step` back."""
+        self.optimizer.step = self.step  # type: ignore[method-assign]
+
+    def __call__(self, closure: Callable[[], Any]) -> Any:
+        loss, groups = closure(), self.optimizer.param_groups
+        settings = [{**group, "params": len(group["params"])} for group in groups]
+        if settings != self.settings:
+            self.settings, self.replay = settings, None
+            self.step()
+            return loss
+        if self.replay is None:
+            for group in groups:
+                group["capturable"] = True
+            self.replay = record(self.step, groups[0]["params"][0].device)
+            for group, before in zip(groups, settings, strict=True):
+                group["capturable"] = before["capturable"]
+        self.replay()
+        return loss

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+# In bytes. Asking a GPU for its free memory can take longer than a forecast.
+_SURELY_FITS = 2**24
+
 
 class Windows(NamedTuple):
     """A batch in the data's own units. NaN is a gap."""
@@ -58,7 +61,8 @@ class WindowStore:
         if self._placed is None:
             tensors = self._tensors()
             size = sum(x.nbytes for x in tensors.values())
-            if device.type == "cuda" and size > torch.cuda.mem_get_info(device)[0] // 4:
+            asking = device.type == "cuda" and size > _SURELY_FITS
+            if asking and size > torch.cuda.mem_get_info(device)[0] // 4:
                 device = self.rows.device
             moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
             self._placed = replace(self, **moved)

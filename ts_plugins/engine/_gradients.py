@@ -1,0 +1,136 @@
+"""A backward pass for a GPU, where a small step is a queue of short kernels."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ._devices import aside, rejoin
+
+# With more numbers than this going in and out, a layer fills the device by itself.
+_SMALL = 2**23
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Callable]:
+    """The output, and a function from its gradient to jobs that give the three arguments'."""
+
+    def jobs(slope: Tensor) -> tuple[Callable, ...]:
+        rows = slope.flatten(0, -2)
+        return lambda: slope @ weight, lambda: rows.T @ x.flatten(0, -2), lambda: rows.sum(0)
+
+    return nn.functional.linear(x, weight, bias), jobs
+
+
+def _layer_norm(
+    x: Tensor, weight: Tensor, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Callable]:
+    """Like `_linear`."""
+    y, *moments = torch.native_layer_norm(x, weight.shape, weight, bias, eps)
+
+    def job(slope: Tensor, place: int) -> Tensor:
+        wanted = [place == i for i in range(3)]
+        backward = torch.ops.aten.native_layer_norm_backward
+        return backward(slope, x, weight.shape, *moments, weight, bias, wanted)[place]
+
+    return y, lambda slope: [partial(job, slope, place) for place in range(3)]
+
+
+class _Layer(torch.autograd.Function):
+    """A layer that passes on its input's gradient, and gives the other jobs to `defer`."""
+
+    @staticmethod
+    def forward(ctx: Any, rule: Callable, defer: Callable, *arguments: Any) -> Tensor:
+        y, ctx.jobs = rule(*(x if x is None else x.detach() for x in arguments))
+        ctx.defer = defer
+        return y.detach()  # A view made in here could not be changed in place.
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor) -> tuple:
+        for_input, *others = ctx.jobs(slope.contiguous())
+        ctx.defer(others)
+        return None, None, for_input() if ctx.needs_input_grad[2] else None, None, None
+
+
+class Gradients(TorchFunctionMode):
+    """Works out a module's gradients into `values`, which never move.
+
+    Given a `dtype`, it runs linear maps and layer norms in it, and shortens the queue in two ways.
+    Their weights are cast all at once, where autocast takes two kernels for each. And nothing waits
+    for a small layer's weights' gradients, so those are computed beside the rest of the pass.
+    """
+
+    def __init__(self, module: nn.Module, dtype: torch.dtype | None) -> None:
+        self.parameters: list[Tensor] = [p for p in module.parameters() if p.requires_grad]
+        self.device = self.parameters[0].device
+        layers = [m for m in module.modules() if dtype and isinstance(m, nn.Linear | nn.LayerNorm)]
+        self.twins: dict[Tensor, Tensor] = {
+            p: torch.empty_like(p, dtype=dtype, requires_grad=p.requires_grad)
+            for layer in layers
+            for p in layer.parameters(recurse=False)
+        }
+        self.values: dict[Tensor, Tensor] = {}
+        # Each job holds its inputs, whose memory must not be reused until the streams have met.
+        self.deferred: list[tuple[Tensor, Tensor, Callable]] = []
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.linear and len(args) == 3 and args[1] in self.twins:
+            return self._layer(_linear, *args)
+        if func is nn.functional.layer_norm and kwargs["weight"] in self.twins:
+            rule = partial(_layer_norm, eps=kwargs["eps"])
+            return self._layer(rule, args[0], kwargs["weight"], kwargs["bias"])
+        return func(*args, **kwargs)
+
+    def _layer(self, rule: Callable, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        twins = self.twins[weight], None if bias is None else self.twins[bias]
+        x = x.to(twins[0].dtype)
+        with torch.autocast(self.device.type, enabled=False):
+            if x.ndim < 2 or x.numel() // x.shape[-1] * sum(weight.shape) > _SMALL:
+                return rule(x, *twins)[0]
+            return _Layer.apply(rule, partial(self._defer, (weight, bias)), x.contiguous(), *twins)
+
+    def _defer(self, parameters: tuple, jobs: list[Callable]) -> None:
+        for parameter, job in zip(parameters, jobs, strict=True):
+            if parameter is not None and parameter.requires_grad:
+                with aside(self.device, "products" if parameter.ndim > 1 else "sums"):
+                    self.deferred.append((parameter, job(), job))
+
+    def compute(self, loss_of: Callable[[], Tensor]) -> Tensor:
+        """The loss. Its gradients are then in `values`."""
+        if self.twins:
+            with torch.no_grad():
+                torch._foreach_copy_(list(self.twins.values()), list(self.twins))
+        with self if self.twins else nullcontext():
+            loss = loss_of()
+        twinned = [p for p in self.twins if p.requires_grad]
+        leaves = [*self.parameters, *(self.twins[p] for p in twinned)]
+        gradients = torch.autograd.grad(loss, leaves, allow_unused=True)
+        rejoin(self.device, "products")
+        rejoin(self.device, "sums")
+        terms = list(zip([*self.parameters, *twinned], gradients, strict=True))
+        self._store(terms + [(p, gradient) for p, gradient, _ in self.deferred])
+        self.deferred = []
+        return loss.detach()
+
+    def _store(self, terms: list[tuple[Tensor, Tensor]]) -> None:
+        sums: dict[Tensor, Tensor] = {}
+        for p, term in terms:
+            if term is not None:
+                sums[p] = sums[p] + term if p in sums else term.contiguous()
+        self.values = self.values or {p: torch.empty_like(p) for p in sums}
+        for dtype in {gradient.dtype for gradient in sums.values()}:  # One kernel for each.
+            alike = {p: gradient for p, gradient in sums.items() if gradient.dtype == dtype}
+            torch._foreach_copy_([self.values[p] for p in alike], list(alike.values()))
+
+    def bind(self) -> None:
+        """Make `values` the parameters' gradients, unless they still are."""
+        first, gradient = next(iter(self.values.items()))
+        if first.grad is not gradient:
+            for parameter, gradient in self.values.items():
+                parameter.grad = gradient
