@@ -14,45 +14,44 @@ from ._devices import aside, rejoin
 # With more numbers than this going in and out, a layer fills the device by itself.
 _SMALL = 2**23
 
+# (x, weight, bias) -> the output, and the functions from its gradient to x's and to the weight's
+Rule = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Callable, Callable]]
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Callable]:
-    """The output, and a function from its gradient to jobs that give the three arguments'."""
 
-    def jobs(slope: Tensor) -> tuple[Callable, ...]:
-        rows = slope.flatten(0, -2)
-        return lambda: slope @ weight, lambda: rows.T @ x.flatten(0, -2), lambda: rows.sum(0)
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Callable, Callable]:
+    def for_weight(slope: Tensor) -> Tensor:
+        return slope.reshape(-1, slope.shape[-1]).T @ x.reshape(-1, x.shape[-1])
 
-    return nn.functional.linear(x, weight, bias), jobs
+    return nn.functional.linear(x, weight, bias), lambda slope: slope @ weight, for_weight
 
 
 def _layer_norm(
     x: Tensor, weight: Tensor, bias: Tensor | None, eps: float
-) -> tuple[Tensor, Callable]:
-    """Like `_linear`."""
+) -> tuple[Tensor, Callable, Callable]:
     y, *moments = torch.native_layer_norm(x, weight.shape, weight, bias, eps)
 
-    def job(slope: Tensor, place: int) -> Tensor:
+    def for_argument(place: int, slope: Tensor) -> Tensor:
         wanted = [place == i for i in range(3)]
         backward = torch.ops.aten.native_layer_norm_backward
         return backward(slope, x, weight.shape, *moments, weight, bias, wanted)[place]
 
-    return y, lambda slope: [partial(job, slope, place) for place in range(3)]
+    return y, partial(for_argument, 0), partial(for_argument, 1)
 
 
 class _Layer(torch.autograd.Function):
-    """A layer that passes on its input's gradient, and gives the other jobs to `defer`."""
+    """A layer that passes on its input's gradient, and leaves its weights' to `defer`."""
 
     @staticmethod
     def forward(ctx: Any, rule: Callable, defer: Callable, *arguments: Any) -> Tensor:
-        y, ctx.jobs = rule(*(x if x is None else x.detach() for x in arguments))
-        ctx.defer = defer
+        y, ctx.for_input, for_weight = rule(*(x if x is None else x.detach() for x in arguments))
+        ctx.defer = partial(defer, for_weight)
         return y.detach()  # A view made in here could not be changed in place.
 
     @staticmethod
     def backward(ctx: Any, slope: Tensor) -> tuple:
-        for_input, *others = ctx.jobs(slope.contiguous())
-        ctx.defer(others)
-        return None, None, for_input() if ctx.needs_input_grad[2] else None, None, None
+        slope = slope.contiguous()
+        ctx.defer(slope)
+        return None, None, ctx.for_input(slope) if ctx.needs_input_grad[2] else None, None, None
 
 
 class Gradients(TorchFunctionMode):
@@ -73,8 +72,8 @@ class Gradients(TorchFunctionMode):
             for p in layer.parameters(recurse=False)
         }
         self.values: dict[Tensor, Tensor] = {}
-        # Each job holds its inputs, whose memory must not be reused until the streams have met.
-        self.deferred: list[tuple[Tensor, Tensor, Callable]] = []
+        self.deferred: list[tuple[Tensor, Tensor]] = []
+        self.in_use: list[Any] = []  # Other streams read this, so its memory must not be reused.
 
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
@@ -87,19 +86,24 @@ class Gradients(TorchFunctionMode):
             return self._layer(rule, args[0], kwargs["weight"], kwargs["bias"])
         return func(*args, **kwargs)
 
-    def _layer(self, rule: Callable, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def _layer(self, rule: Rule, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         twins = self.twins[weight], None if bias is None else self.twins[bias]
         x = x.to(twins[0].dtype)
         with torch.autocast(self.device.type, enabled=False):
-            if x.ndim < 2 or x.numel() // x.shape[-1] * sum(weight.shape) > _SMALL:
+            if x.numel() // x.shape[-1] * sum(weight.shape) > _SMALL:
                 return rule(x, *twins)[0]
-            return _Layer.apply(rule, partial(self._defer, (weight, bias)), x.contiguous(), *twins)
+            return _Layer.apply(rule, partial(self._defer, weight, bias), x.contiguous(), *twins)
 
-    def _defer(self, parameters: tuple, jobs: list[Callable]) -> None:
-        for parameter, job in zip(parameters, jobs, strict=True):
-            if parameter is not None and parameter.requires_grad:
-                with aside(self.device, "products" if parameter.ndim > 1 else "sums"):
-                    self.deferred.append((parameter, job(), job))
+    def _defer(
+        self, weight: Tensor, bias: Tensor | None, for_weight: Callable, slope: Tensor
+    ) -> None:
+        self.in_use += for_weight, slope
+        if weight.requires_grad:
+            with aside(self.device, "weights"):
+                self.deferred.append((weight, for_weight(slope)))
+        if bias is not None and bias.requires_grad:
+            with aside(self.device, "biases"):
+                self.deferred.append((bias, slope.reshape(-1, *bias.shape).sum(0)))
 
     def compute(self, loss_of: Callable[[], Tensor]) -> Tensor:
         """The loss. Its gradients are then in `values`."""
@@ -111,11 +115,10 @@ class Gradients(TorchFunctionMode):
         twinned = [p for p in self.twins if p.requires_grad]
         leaves = [*self.parameters, *(self.twins[p] for p in twinned)]
         gradients = torch.autograd.grad(loss, leaves, allow_unused=True)
-        rejoin(self.device, "products")
-        rejoin(self.device, "sums")
-        terms = list(zip([*self.parameters, *twinned], gradients, strict=True))
-        self._store(terms + [(p, gradient) for p, gradient, _ in self.deferred])
-        self.deferred = []
+        rejoin(self.device, "weights")
+        rejoin(self.device, "biases")
+        self._store([*zip([*self.parameters, *twinned], gradients, strict=True), *self.deferred])
+        self.deferred, self.in_use = [], []
         return loss.detach()
 
     def _store(self, terms: list[tuple[Tensor, Tensor]]) -> None:
