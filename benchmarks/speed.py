@@ -147,7 +147,7 @@ def backtest(name: str, scale: float, last_points_only: bool = False) -> Times:
 
 def predict(name: str, scale: float) -> Times:
     """One series, warm."""
-    return _inference(name, lambda runner: runner.predictor([data(name)[:1000]]), 15)
+    return _inference(name, lambda runner: runner.predictor([data(name)[:1000]]), 100)
 
 
 def many(name: str, scale: float) -> Times:
@@ -181,7 +181,7 @@ def update_predict(name: str, scale: float) -> Times:
     forecaster = our_forecaster(name, Size()).fit(y[800:1000])
     cv = ExpandingWindowSplitter(fh=np.arange(1, 97), initial_window=1)
     new = y[1000 : 1096 + cutoffs]
-    ours = seconds(lambda: forecaster.update_predict(new, cv, update_params=False), 2)
+    ours = seconds(lambda: forecaster.update_predict(new, cv, update_params=False), 5)
     loop = partial(BaseForecaster._predict_moving_cutoff, copy.deepcopy(forecaster))
     return {"ours": ours, "peer": seconds(lambda: loop(new, cv, update_params=False))}
 

@@ -116,6 +116,26 @@ def test_gradients_of_shared_frozen_unused_and_overwritten_layers(device, rows):
         torch.testing.assert_close(gradients.values[parameter], gradient)
 
 
+@devices
+def test_gradients_follow_autocast_and_its_exceptions(device):
+    layers = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8)).to(device)
+    x, dtypes = torch.randn(50, 8, device=device), []
+
+    def loss():
+        with torch.autocast(device, torch.bfloat16):
+            halved = layers[:2](x)
+        exact = layers[2](halved.float())
+        dtypes.append((halved.dtype, exact.dtype))
+        return (exact - x).square().mean()
+
+    gradients = Gradients(layers, torch.bfloat16)
+    gradients.compute(loss)
+    loss().backward()
+    assert dtypes[0] == (torch.bfloat16, torch.float32)
+    for parameter in layers.parameters():
+        close(gradients.values[parameter].cpu(), parameter.grad.cpu(), 0.01)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "base", "change"), VARIANTS, ids=label)
 def test_every_variant_replays_and_forecasts_as_on_a_cpu(name, base, change, replays):

@@ -79,12 +79,18 @@ class Gradients(TorchFunctionMode):
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is nn.functional.linear and len(args) == 3 and args[1] in self.twins:
+        if func is nn.functional.linear and len(args) == 3 and self._has_twin(args[1]):
             return self._layer(_linear, *args)
-        if func is nn.functional.layer_norm and kwargs["weight"] in self.twins:
+        if func is nn.functional.layer_norm and self._has_twin(kwargs["weight"]):
             rule = partial(_layer_norm, eps=kwargs["eps"])
             return self._layer(rule, args[0], kwargs["weight"], kwargs["bias"])
         return func(*args, **kwargs)
+
+    def _has_twin(self, weight: Tensor) -> bool:
+        """Not where a network has turned autocast off to keep its precision."""
+        if (twin := self.twins.get(weight)) is None:
+            return False
+        return twin.dtype == weight.dtype or torch.is_autocast_enabled(self.device.type)
 
     def _layer(self, rule: Rule, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         twins = self.twins[weight], None if bias is None else self.twins[bias]
