@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from ts_plugins.networks._configs import HeadsConfig
 from ts_plugins.networks._surround import period_smoother
 from ts_plugins.networks.layers.attention import Attention, CrossBlock, SelfBlock
-from ts_plugins.networks.layers.decomposition import Decomposition, SeasonalNorm
+from ts_plugins.networks.layers.decomposition import Decomposition, SeasonalNorm, along_time
 from ts_plugins.networks.layers.dropout import Dropout
 from ts_plugins.networks.layers.ema import GatedEMA
 from ts_plugins.networks.layers.embedding import CircularConv, Patches, sinusoid
@@ -187,3 +187,9 @@ def test_period_smoothing_spares_trend_and_season_and_damps_the_rest():
     irregular = torch.zeros(14)
     irregular[[0, 4, 8]] = torch.tensor([1.0, -2, 1])
     assert_close(smoother @ irregular, 0.7 * irregular)
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 3), (2, 9, 20), (40, 96, 32)], ids=str)
+def test_every_route_along_time_is_the_same_product(shape):
+    x, matrix = torch.randn(shape), torch.randn(shape[1] + 2, shape[1]) / shape[1]
+    assert_close(along_time(matrix, x), (matrix.double() @ x.double()).float())

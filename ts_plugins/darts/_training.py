@@ -30,7 +30,7 @@ from ._stopping import MOST_EPOCHS, HeldOut, SelfStopping, steps_in_a_round
 # Self-stopping judges each round on at most this many windows.
 _MOST_JUDGES = 512
 # How many activations of one layer a batch may hold: what fits a CPU's cache, or fills a GPU.
-_BATCH_ACTIVATIONS = {"cpu": 2**20, "cuda": 2**25}
+_BATCH_ACTIVATIONS = {"cpu": 2**19, "cuda": 2**25}
 _MOST_SEQUENCES = 2**15  # CUDA's attention kernels launch fewer than 65,536 of them.
 
 

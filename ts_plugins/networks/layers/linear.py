@@ -7,15 +7,20 @@ from torch import Tensor, nn
 _LARGE = 2**23
 
 
-class Linear(nn.Linear):
-    """Runs large float32 products on a CPU as 1 x 1 convolutions.
+def prefers_convolution(x: Tensor, outputs: int) -> bool:
+    """Whether a product that maps `x` to this many outputs is faster as a 1 x 1 convolution.
 
     PyTorch gives products to MKL and convolutions to oneDNN, which is twice as fast on AMD cores.
     """
+    plain = not x.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    return not plain and x.dtype == torch.float32 and x.numel() * outputs >= _LARGE
+
+
+class Linear(nn.Linear):
+    """Runs large float32 products on a CPU as convolutions."""
 
     def forward(self, x: Tensor) -> Tensor:
-        plain = not x.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
-        if plain or x.dtype != torch.float32 or x.numel() * self.out_features < _LARGE:
+        if not prefers_convolution(x, self.out_features):
             return super().forward(x)
         image = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         y = nn.functional.conv2d(image, self.weight[..., None, None], self.bias)
