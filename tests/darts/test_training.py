@@ -147,6 +147,14 @@ def test_callbacks_that_only_watch_training_leave_forecasts_without_a_trainer(mo
     assert len(fitted.predict(H)) == H
 
 
+def test_only_what_is_not_finite_counts_as_divergence():
+    module = model("PatchTST").fit(series()).model
+    module._check_finite(torch.tensor(1e30), torch.full((40,), -1e30))
+    for wrong in (math.nan, math.inf, -math.inf):
+        with pytest.raises(FloatingPointError, match="diverged"):
+            module._check_finite(torch.ones(3), torch.tensor([1.0] * 20 + [wrong] + [2.0] * 20))
+
+
 def test_own_optimiser_scheduler_metrics_and_accumulation(name):
     fitted = model(
         name,

@@ -275,7 +275,7 @@ class ForecastModule(PLForecastingModule):
     def _check_finite(self, *tensors: Tensor) -> None:
         # `lr_find` provokes divergence on purpose, and sets the stop flag itself.
         searching = any("LRCallback" in type(c).__name__ for c in self.trainer.callbacks)
-        if not searching and not torch.nn.utils.get_total_norm(tensors).isfinite():
+        if not searching and not torch.nn.utils.get_total_norm(tensors, math.inf).isfinite():
             raise FloatingPointError(
                 f"Training diverged by step {self.trainer.global_step + 1}. Lower the learning "
                 "rate, or set `gradient_clip_val`."
