@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .linear import Linear
+from .linear import VECTOR, Linear
 from .precision import widen, without_autocast
 
-# Up to these numbers of keys, plain products beat the CPU's fused kernel.
-_VECTOR, _SHORT = 16, 256
+# Plain products beat the CPU's fused kernel up to `VECTOR` keys, or this many in bfloat16.
+_SHORT = 256
 # On a GPU, cuDNN's kernel gains nothing at those lengths, and is compiled for each new shape.
 _SHORT_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -73,12 +73,12 @@ def attend(
 ) -> Tensor:
     """Attention over heads that are already split, by the fastest route for the device."""
     keys = k.shape[2]
-    plain = q.is_cpu and keys <= (_SHORT if v.dtype == torch.bfloat16 else _VECTOR)
+    plain = q.is_cpu and keys <= (_SHORT if v.dtype == torch.bfloat16 else VECTOR)
     if causal and (plain or bias is not None):  # The fused kernels take one or the other.
         bias, causal = _causal_bias(q) + (0 if bias is None else bias), False
     if plain:
         # A softmax along a very short last axis is not vectorised, so the keys go down instead.
-        down = keys < _VECTOR
+        down = keys < VECTOR
         scores = logits(k, q) if down else logits(q, k)
         if bias is not None:
             scores += (bias.mT if down else bias).to(scores.dtype)

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .linear import Linear, prefers_convolution
+from .linear import VECTOR, Linear, prefers_convolution
 from .precision import widen
 
 # Up to this length, one product with an n x n matrix beats a running sum.
 _DENSE_LENGTH = 256
-_VECTOR = 16  # Features that a CPU takes at once.
 
 
 def moving_average(x: Tensor, kernel: int) -> Tensor:
@@ -48,7 +47,7 @@ class Decomposition(nn.Module):
 
 def along_time(matrix: Tensor, x: Tensor) -> Tensor:
     """(m, n), (B, n, D) -> (B, m, D). Either the matrix or `x` gets copied, so take the smaller."""
-    if not x.requires_grad and x.shape[2] >= _VECTOR and prefers_convolution(x, len(matrix)):
+    if not x.requires_grad and x.shape[2] >= VECTOR and prefers_convolution(x, len(matrix)):
         return nn.functional.conv1d(x, matrix.unsqueeze(-1))
     if x.shape[2] < matrix.shape[0]:
         return (x.mT.contiguous() @ matrix.T).mT.contiguous()

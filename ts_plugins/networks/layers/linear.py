@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 # Below this many multiplications, the detour costs more than it saves.
 _LARGE = 2**23
+VECTOR = 16  # Numbers that a CPU takes at once.
 
 
 def prefers_convolution(x: Tensor, outputs: int) -> bool:
