@@ -1,6 +1,8 @@
 """A replayed step trains exactly as an eager one."""
 
+import itertools
 from functools import partial
+from unittest import mock
 
 import pytest
 import pytorch_lightning as pl
@@ -8,10 +10,11 @@ import torch
 from darts.utils.likelihood_models.torch import QuantileRegression
 from torch import nn
 
-from tests.helpers import H, close, model, series, weights
+from tests.helpers import NAMES, H, close, model, series, weights
 from tests.networks.variants import VARIANTS, label
+from ts_plugins.darts import _module
 from ts_plugins.darts._module import ForecastModule
-from ts_plugins.engine import Gradients, RunningAverage, _replay
+from ts_plugins.engine import Gradients, RunningAverage, _replay, _tape
 
 ADAM = {"optimizer_cls": torch.optim.Adam, "optimizer_kwargs": {"lr": 0.02, "eps": 0.01}}
 HALVING = {
@@ -53,24 +56,28 @@ def train(name, accelerator, callbacks=(), **arguments):
 
 @pytest.fixture
 def replays(monkeypatch):
-    """Lists what was replayed. On a CPU, a replay is imitated by doing the work again."""
+    """Lists what was replayed, and lets a CPU replay even the shortest fit."""
     calls, real = [], _replay.record
 
     def record(work, device):
-        replay = real(work, device) if device.type == "cuda" else work
+        replay = real(work, device)
         return lambda: (replay(), calls.append("step" if isinstance(work, partial) else "update"))
 
     monkeypatch.setattr(_replay, "record", record)
+    monkeypatch.setattr(_module, "_LEAST_CPU_STEPS", 0)
     return calls
+
+
+def eagerly(work):
+    with mock.patch.object(ForecastModule, "_can_capture", return_value=False):
+        return work()
 
 
 @pytest.mark.parametrize("case", CASES)
 @devices
 def test_replay_equals_eager_training(name, case, device, replays, monkeypatch):
     monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
-    monkeypatch.setattr(ForecastModule, "graph_device", None)
-    eager = train(name, device, **CASES[case])
-    monkeypatch.setattr(ForecastModule, "graph_device", device)
+    eager = eagerly(lambda: train(name, device, **CASES[case]))
     replayed = train(name, device, **CASES[case])
     assert (replays.count("step"), replays.count("update")) == (5, UPDATES.get(case, 0))
     close(weights(replayed.model), weights(eager.model), 1e-4)
@@ -79,19 +86,65 @@ def test_replay_equals_eager_training(name, case, device, replays, monkeypatch):
     assert replayed.model._replayed is None
 
 
+def _freeze(encoder, on):
+    encoder.requires_grad_(not on)
+
+
+def _evaluate(encoder, on):
+    encoder.train(not on)
+
+
+def _drop_everything(encoder, on):
+    encoder[0].dropout.p = 1 - 1e-9 if on else 0.0
+
+
+def _assign_weights(encoder, on):
+    weight = encoder[0].attention.output.weight
+    weight.data = weight.data * (0.5 if on else 2)
+
+
+def _hook(encoder, on):
+    if on:
+        factors = itertools.cycle([0.5, 2.0, 3.0])
+        encoder.handle = encoder[0].register_forward_hook(lambda _, x, y: y * next(factors))
+    else:
+        encoder.handle.remove()
+
+
 @devices
-def test_a_callback_may_freeze_and_thaw_layers_between_epochs(device, replays, monkeypatch):
-    def freeze(trainer, module):
-        module.network.architecture.encoder.requires_grad_(trainer.current_epoch != 1)
+@pytest.mark.parametrize("change", [_freeze, _evaluate, _drop_everything, _assign_weights, _hook])
+def test_a_callback_may_change_the_network_at_any_step(change, device, replays, monkeypatch):
+    def at_step(trainer, module, *_):
+        if trainer.global_step in (4, 8):
+            change(module.network.architecture.encoder, on=trainer.global_step == 4)
+
+    def trained():
+        callback = pl.callbacks.LambdaCallback(on_train_batch_start=at_step)
+        return weights(train("PatchTST", device, [callback], n_epochs=4, **ADAM).model)
 
     monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
-    results = []
-    for graph_device in (None, device):
-        monkeypatch.setattr(ForecastModule, "graph_device", graph_device)
-        callback = pl.callbacks.LambdaCallback(on_train_epoch_start=freeze)
-        results.append(weights(train("ITransformer", device, [callback], **ADAM).model))
-    assert replays.count("step") == 3
-    close(*results, 1e-4)
+    close(trained(), eagerly(trained), 1e-4)
+    assert replays.count("step") == (3 if change is _hook else 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "base", "change", "dtype"),
+    [
+        *((name, {}, {}, dtype) for name in NAMES for dtype in ("float32", "bf16")),
+        *(pytest.param(*variant, "float32", marks=pytest.mark.slow) for variant in VARIANTS),
+    ],
+    ids=label,
+)
+def test_a_cpu_replays_bit_for_bit_with_dropout(name, base, change, dtype, replays, monkeypatch):
+    def trained():
+        fitted = model(name, n_epochs=2, **{"dropout": 0.2} | base | change)
+        return weights(fitted.fit(series(), future_covariates=series(90, "u")).model)
+
+    monkeypatch.setattr(_module, "has_native_bf16", lambda _: dtype == "bf16")
+    monkeypatch.setattr(_module, "_LEAST_BF16_WORK", 0)
+    monkeypatch.setattr(_tape, "_play", played := mock.Mock(wraps=_tape._play))
+    close(trained(), eagerly(trained), 0)
+    assert played.call_count == len(replays) - 2 > 2  # The first call of each tape records it.
 
 
 @devices
@@ -169,8 +222,7 @@ def test_steps_between_logs_never_wait_for_the_device(name):
     ],
     ids=["loss_fn", "accumulation", "precision"],
 )
-def test_what_a_graph_cannot_hold_runs_eagerly(arguments, replays, monkeypatch):
-    monkeypatch.setattr(ForecastModule, "graph_device", "cpu")
+def test_what_a_graph_cannot_hold_runs_eagerly(arguments, replays):
     model("PatchTST", **arguments).fit(series())
     assert not replays
 

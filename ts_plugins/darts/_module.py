@@ -13,6 +13,7 @@ from darts.utils.data.torch_datasets.utils import PLModuleInput, PLModuleOutput
 from torch import Tensor
 
 from ..engine import (
+    Assumptions,
     Gradients,
     ReplayedStep,
     ReplayedUpdate,
@@ -31,6 +32,8 @@ from ._schema import FORMAT_VERSION, Schema, check_format
 
 # With fewer multiplications in a layer, converting to bfloat16 costs a CPU more than it saves.
 _LEAST_BF16_WORK = 2**21
+# In a shorter fit on a CPU, recording a step costs more than replaying it saves.
+_LEAST_CPU_STEPS = 10
 # Held-out windows that ask for more than this are usually an odd spell.
 _WIDENINGS = 1.0, 1.1, 1.2, 1.3, 1.4, 1.5
 
@@ -39,7 +42,6 @@ class ForecastModule(PLForecastingModule):
     """Trains and runs any architecture inside its :class:`~ts_plugins.networks.Surround`."""
 
     optimizer_kwargs: dict[str, Any]
-    graph_device: str | None = "cuda"  # The kind of device whose steps are recorded and replayed.
 
     def __init__(
         self,
@@ -86,13 +88,14 @@ class ForecastModule(PLForecastingModule):
         self.average: RunningAverage | None = None
         self._drop_graphs()
         self._compiled: Callable | None = None
-        self._bf16 = self._capture = False
-        self.zero_grad()
+        self._assumptions: Assumptions | None = None
+        self._bf16 = False
 
     def _drop_graphs(self) -> None:
         if self._update is not None:
             self._update.remove()
         self._replayed = self._update = None
+        self.zero_grad()
 
     # Saving
 
@@ -218,6 +221,12 @@ class ForecastModule(PLForecastingModule):
             and self.optimizer_cls is not torch.optim.LBFGS
         )
 
+    def _gains_by_capture(self) -> bool:
+        if self.device.type != "cpu":
+            return self.device.type == "cuda"
+        short = self.trainer.estimated_stepping_batches in range(_LEAST_CPU_STEPS)  # -1 is endless.
+        return not (short or self.settings.torch_compile)
+
     def on_fit_start(self) -> None:
         self.objective.widening.fill_(1)
         architecture = self.network.architecture
@@ -226,30 +235,30 @@ class ForecastModule(PLForecastingModule):
         self._bf16 = self.may_autocast and worthwhile and has_native_bf16(self.device)
 
     def on_train_start(self) -> None:
-        self._capture = self.device.type == self.graph_device and self._can_capture()
         self._drop_graphs()
+        captures = self._can_capture() and self._gains_by_capture()
+        self._assumptions = Assumptions(self) if captures else None
         if self.settings.torch_compile:
             self._compiled = torch.compile(self.loss, dynamic=False)
         if rate := self.settings.weight_averaging:
             self.average = RunningAverage(self.parameters(), rate)
 
-    def on_train_epoch_start(self) -> None:
-        # A callback may have frozen or thawed layers, as Lightning's `BaseFinetuning` does.
-        trainable = [id(p) for p in self.parameters() if p.requires_grad]
-        if self._replayed and trainable != [id(p) for p in self._replayed.gradients.parameters]:
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self._assumptions and not self._assumptions.hold():
             self._drop_graphs()
-            self.zero_grad()
+            self._assumptions = Assumptions(self)
 
     def _replay(self, batch: Any) -> Tensor | None:
         """Run the step as a graph, if this fit and this batch allow it."""
-        if not (self._capture and isinstance(batch, Selection) and not batch.edits):
+        plain = isinstance(batch, Selection) and not batch.edits
+        if not plain or self._assumptions is None or self._assumptions.hooked:
             return None
         if self._replayed is None:
             store, loss = batch.store.near(self.device), self._compiled or self.loss
             if store.rows.device != self.device:
                 return None
             dtype = torch.bfloat16 if self._bf16 else self.dtype
-            gradients = Gradients(self, None if self._compiled else dtype)
+            gradients = Gradients(self, dtype if self.on_gpu and not self._compiled else None)
             self._replayed = ReplayedStep(gradients, lambda ids: loss(store.gather(ids)))
             if ReplayedUpdate.suits(optimizer := self.trainer.optimizers[0]):
                 self._update = ReplayedUpdate(optimizer)

@@ -3,10 +3,11 @@
 from ._averaging import RunningAverage
 from ._devices import explain_out_of_memory, has_native_bf16
 from ._gradients import Gradients
-from ._replay import ReplayedStep, ReplayedUpdate
+from ._replay import Assumptions, ReplayedStep, ReplayedUpdate
 from ._windows import Selection, Windows, WindowStore
 
 __all__ = [
+    "Assumptions",
     "Gradients",
     "ReplayedStep",
     "ReplayedUpdate",

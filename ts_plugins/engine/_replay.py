@@ -1,32 +1,64 @@
-"""Recording a training step as CUDA graphs, and replaying them."""
+"""Recording a training step, and replaying it."""
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ._devices import aside, rejoin, stream
 from ._gradients import Gradients
+from ._tape import Tape
 
 
 def record(work: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
-    """Capture `work` as a graph without running it, and return the function that replays it.
+    """Make `work` a graph, or on a CPU a tape, and return the function that replays it.
 
-    It must have run before, since libraries set themselves up on first use.
+    This does not run it. It must have run before, since libraries set themselves up on first use.
     """
+    if device.type == "cpu":
+        return Tape(work)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream(device, "record")):
         work()
     return graph.replay
 
 
+class Assumptions:
+    """What a graph takes for granted of a module, and a callback may change at any step."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.layers = list(module.modules())
+        self.dropouts = [layer for layer in self.layers if isinstance(layer, nn.Dropout)]
+        self.tensors = [*module.parameters(), *module.buffers()]
+        kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+        self.hooks = [getattr(layer, kind) for layer in self.layers for kind in kinds]
+        self.first = self._state()
+
+    @property
+    def hooked(self) -> bool:
+        """Whether a layer has a hook, which a replay would never call."""
+        return any(self.hooks)
+
+    def _state(self) -> tuple:
+        return (
+            self.hooked,
+            [layer.training for layer in self.layers],
+            [layer.p for layer in self.dropouts],
+            [(x.requires_grad, x.data_ptr()) for x in self.tensors],
+        )
+
+    def hold(self) -> bool:
+        """Whether all is as it was."""
+        return self._state() == self.first
+
+
 class ReplayedStep:
-    """Gather, forward, loss and backward as one graph, for batches as large as the first.
+    """Gather, forward, loss and backward as one graph, for batches of the largest size.
 
     A call leaves the gradients in the parameters and returns the loss, so clipping, the optimiser
-    and schedulers run as usual. The first batch runs eagerly, and so does one of another size.
+    and schedulers run as usual. The first such batch runs eagerly, and so does a smaller one.
     """
 
     def __init__(self, gradients: Gradients, loss_of: Callable[[Tensor], Tensor]) -> None:
@@ -39,12 +71,12 @@ class ReplayedStep:
         self.loss.copy_(self.gradients.compute(lambda: self.loss_of(ids)))
 
     def __call__(self, ids: Tensor) -> Tensor:
-        if self.ids is None:
-            self.ids = ids.to(self.device, copy=True)
+        if self.ids is None or len(ids) > len(self.ids):
+            self.ids, self.replay = ids.to(self.device, copy=True), None
             with aside(self.device, "record"):
                 self._run(self.ids)
             rejoin(self.device, "record")
-        elif ids.shape == self.ids.shape:
+        elif len(ids) == len(self.ids):
             self.replay = self.replay or record(partial(self._run, self.ids), self.device)
             self.ids.copy_(ids, non_blocking=True)
             self.replay()

@@ -5,6 +5,15 @@ import torch
 from torch import Tensor, nn
 
 _LEVELS = 2**16
+# The mask comes from an operator, so that a replayed step draws it anew.
+torch.library.define("ts_plugins::draw_mask", "(Tensor(a!) mask, float rate) -> ()")
+
+
+@torch.library.impl("ts_plugins::draw_mask", "cpu")
+def _draw_mask(mask: Tensor, rate: float) -> None:
+    stream, count = np.random.SFC64(int(torch.randint(2**62, ()))), mask.numel()
+    draws = stream.random_raw(count // 4 + 1).view(np.uint16)[:count]
+    np.greater_equal(draws, int(rate * _LEVELS), out=mask.numpy().view(bool).ravel())
 
 
 class Dropout(nn.Dropout):
@@ -21,7 +30,6 @@ class Dropout(nn.Dropout):
             return x
         if not x.is_cpu or torch.compiler.is_compiling():
             return nn.functional.dropout(x, self.p)
-        stream = np.random.SFC64(int(torch.randint(2**62, ())))
-        draws = stream.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
-        kept = torch.from_numpy((draws >= int(self.p * _LEVELS)).view(np.uint8))
-        return x * kept.view(x.shape).to(x.dtype).mul_(1 / (1 - self.p))
+        kept = torch.empty(x.shape, dtype=torch.uint8)
+        torch.ops.ts_plugins.draw_mask(kept, self.p)
+        return x * kept.to(x.dtype).mul_(1 / (1 - self.p))

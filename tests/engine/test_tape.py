@@ -1,0 +1,90 @@
+"""A tape gives what the work would give, on whatever its inputs hold by then."""
+
+import gc
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ts_plugins.engine import Gradients, ReplayedStep, _tape
+
+
+class Recurrent(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.layer = kind(4, 4, batch_first=True)
+
+    def forward(self, x):
+        return self.layer(x)[0]
+
+
+class Function(nn.Linear):
+    def __init__(self, function):
+        super().__init__(4, 4)
+        self.function = function
+
+    def forward(self, x):
+        return self.function(super().forward(x))
+
+
+# Layers that a user's own network may have.
+REPEATABLE = {
+    "GRU": lambda: Recurrent(nn.GRU),
+    "Transformer": lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
+    "convolution": lambda: nn.Sequential(nn.Conv1d(6, 6, 2), nn.BatchNorm1d(6), nn.MaxPool1d(2)),
+    "random slopes": lambda: nn.Sequential(nn.GroupNorm(2, 6), nn.RReLU(), nn.Dropout1d()),
+    "in place": lambda: Function(lambda x: torch.zeros_like(x).add_(x).transpose_(1, 2).relu_()),
+    "indices": lambda: Function(lambda x: x.sort(1).values[:, x.argmax(1)[0]]),
+    "complex": lambda: Function(lambda x: (torch.fft.rfft(x).conj() * 1j).real),
+    "noise": lambda: Function(lambda x: x * torch.randn_like(x) + torch.rand(4)),
+}
+UNREPEATABLE = {
+    "LSTM": lambda: Recurrent(nn.LSTM),
+    "a branch": lambda: Function(lambda x: x if x.sum() > 0 else -x),
+    "a mask": lambda: Function(lambda x: x[x > 0]),
+    "a number": lambda: Function(lambda x: x * x.detach().mean().item()),
+    "NumPy": lambda: Function(lambda x: x * torch.from_numpy(np.sin(x.detach().numpy()))),
+}
+
+
+def steps(build, wrap):
+    """The gradients and buffers after each of five batches, and how often Python ran the layer."""
+    torch.manual_seed(0)
+    layer, x, results = build(), torch.empty(3, 6, 4), []
+    gradients, loss = Gradients(layer, None), mock.Mock(side_effect=lambda: layer(x).sin().sum())
+    step = wrap(lambda: gradients.compute(loss))
+    for _ in range(5):
+        x.normal_()
+        step()
+        results += [t.clone() for t in (*gradients.values.values(), *layer.buffers())]
+    return results, loss.call_count
+
+
+@pytest.mark.parametrize("case", REPEATABLE | UNREPEATABLE)
+def test_a_tape_gives_what_the_work_gives(case):
+    build = (REPEATABLE | UNREPEATABLE)[case]
+    (taped, runs), (expected, _) = steps(build, _tape.Tape), steps(build, lambda work: work)
+    torch.testing.assert_close(taped, expected, rtol=0, atol=0)
+    assert runs == 1 or case in UNREPEATABLE
+
+
+def test_large_work_is_not_kept(monkeypatch):
+    monkeypatch.setattr(_tape, "_MOST_BYTES", 1000)
+    assert steps(REPEATABLE["Transformer"], _tape.Tape)[1] == 5
+
+
+def test_a_tape_is_freed_with_its_step_and_needs_no_collector():
+    layer = nn.Linear(1, 1)
+    step = ReplayedStep(Gradients(layer, None), lambda ids: layer(ids.float()).sum())
+    for _ in range(3):
+        step(torch.arange(1))
+    tape = weakref.ref(step.replay)
+    gc.disable()
+    try:
+        del step
+        assert tape() is None
+    finally:
+        gc.enable()

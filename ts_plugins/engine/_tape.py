@@ -1,0 +1,123 @@
+"""What a CUDA graph is to a GPU: a CPU's kernels, listed once and then run from the list."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tag, Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Kernel = Callable[[], Any]
+
+aten = torch.ops.aten
+_IDLE = aten._unsafe_view.default, aten.empty.memory_format
+_COPIES = aten.clone.default, aten._to_copy.default
+# One brings values from Python or NumPy. The other, an LSTM, saves less without autograd.
+_UNREPEATABLE = aten.lift_fresh.default, aten.mkldnn_rnn_layer.default
+# A tape keeps every intermediate result. Steps that have more spend their time in the kernels.
+_MOST_BYTES = 2**28
+
+
+class Tape:
+    """Does `work` at the first call, and repeats its kernels in the same memory at later ones.
+
+    That spares the layers' Python, autograd, autocast and every view and allocation. Work that is
+    too large, or that depends on the values in its tensors, is simply done again.
+    """
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.work, self.first = work, True
+
+    def __call__(self) -> None:
+        if not self.first:
+            self.work()
+            return
+        with _Recorder() as recorder:
+            self.work()
+        self.first = False
+        if recorder.kernels is not None:
+            self.work = partial(_play, recorder.kernels)
+
+
+def _play(kernels: list[Kernel]) -> None:
+    with torch.inference_mode():
+        for kernel in kernels:
+            kernel()
+
+
+class _Recorder(TorchDispatchMode):
+    """Lists the `kernels` that run within it, or gives up and leaves None there."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels: list[Kernel] | None = []
+        self.bytes = 0
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        result = op(*args, **(kwargs := kwargs or {}))
+        if not _repeatable(op, args) or self.bytes > _MOST_BYTES:
+            self.kernels = None
+        if self.kernels is not None and _computes(op):
+            outputs = _pinned(result if isinstance(result, list | tuple) else [result])
+            self.kernels.append(_kernel(op, _pinned(args), kwargs, outputs))
+            if not op._schema.is_mutable:
+                self.bytes += sum(x.nbytes for x in outputs if isinstance(x, Tensor))
+        return result
+
+
+def _repeatable(op: Any, args: tuple) -> bool:
+    """Not where values leave for Python, or decide a shape."""
+    if op is aten.index.Tensor:
+        return all(index is None or index.dtype != torch.bool for index in args[1])
+    reads = Tag.data_dependent_output in op.tags or Tag.dynamic_output_shape in op.tags
+    return not reads and op not in _UNREPEATABLE
+
+
+@cache
+def _computes(op: Any) -> bool:
+    """Whether `op` writes numbers, and does not only describe a tensor or view it anew."""
+    if op.is_view or Tag.inplace_view in op.tags or op in _IDLE:
+        return False
+    return op._schema.is_mutable or any("Tensor" in str(x.type) for x in op._schema.returns)
+
+
+def _pinned(x: Any) -> Any:
+    """The same memory in its present shape, free of autograd's graph."""
+    if isinstance(x, list | tuple):
+        return [_pinned(item) for item in x]
+    return x.detach() if isinstance(x, Tensor) else x
+
+
+@cache
+def _writing(op: Any) -> tuple[Any, list[str]]:
+    """The overload of `op` that writes into given tensors, if any, and their arguments' names."""
+    inputs = [(a.name, a.type) for a in op._schema.arguments]
+    for overload in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
+        arguments = overload._schema.arguments
+        outputs = [a.name for a in arguments if a.is_out and isinstance(a.type, torch.TensorType)]
+        if outputs and [(a.name, a.type) for a in arguments if not a.is_out] == inputs:
+            return overload, outputs
+    return None, []
+
+
+def _kernel(op: Any, args: list, kwargs: dict, outputs: list) -> Kernel:
+    """A call that leaves in `outputs` what `op` would now return."""
+    if op._schema.is_mutable and all(x.alias_info for x in op._schema.returns):
+        return partial(op.op, *args, **kwargs)
+    if op in _COPIES:
+        return partial(outputs[0].copy_, args[0])
+    writing, names = _writing(op)
+    if len(names) == len(outputs) and all(isinstance(x, Tensor) for x in outputs):
+        return partial(writing.op, *args, **kwargs, **dict(zip(names, outputs, strict=True)))
+
+    def compute_and_copy() -> None:
+        result = op(*args, **kwargs)
+        values = result if isinstance(result, list | tuple) else [result]
+        for output, value in zip(outputs, values, strict=True):
+            if isinstance(output, Tensor):
+                output.copy_(value)
+
+    return compute_and_copy
