@@ -20,13 +20,14 @@ _ADVICE = (
 @contextmanager
 def quiet(show_warnings: bool = False, names: tuple[str, ...] = _LOGGERS) -> Iterator[None]:
     """Within this block, Lightning speaks only of real problems."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    loggers = () if show_warnings else map(logging.getLogger, names)
+    # Setting a level visits every logger in the process, so a nested block leaves them alone.
+    levels = {logger: logger.level for logger in loggers if logger.level != logging.ERROR}
     with warnings.catch_warnings():
-        if not show_warnings:
-            for advice in _ADVICE:
-                warnings.filterwarnings("ignore", advice)
-            for logger in levels:
-                logger.setLevel(logging.ERROR)
+        for advice in () if show_warnings else _ADVICE:
+            warnings.filterwarnings("ignore", advice)
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
         try:
             yield
         finally:

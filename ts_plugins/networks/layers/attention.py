@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .linear import VECTOR, Linear
+from .linear import VECTOR, Linear, is_cpu_forecast
 from .precision import widen, without_autocast
 
 # Plain products beat the CPU's fused kernel up to `VECTOR` keys, or this many in bfloat16.
@@ -82,6 +82,8 @@ def attend(
         scores = logits(k, q) if down else logits(q, k)
         if bias is not None:
             scores += (bias.mT if down else bias).to(scores.dtype)
+        if down and is_cpu_forecast(scores):  # Along the first axis, every vector is full.
+            return scores.movedim(-2, 0).softmax(0).movedim(0, -1) @ v
         return (scores.softmax(-2).mT if down else scores.softmax(-1)) @ v
     fused = nn.functional.scaled_dot_product_attention
     if not q.is_cpu:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .linear import VECTOR, Linear, prefers_convolution
+from .linear import VECTOR, Linear, is_cpu_forecast, prefers_convolution
 from .precision import widen
 
 # Up to this length, one product with an n x n matrix beats a running sum.
@@ -47,7 +47,7 @@ class Decomposition(nn.Module):
 
 def along_time(matrix: Tensor, x: Tensor) -> Tensor:
     """(m, n), (B, n, D) -> (B, m, D). Either the matrix or `x` gets copied, so take the smaller."""
-    if not x.requires_grad and x.shape[2] >= VECTOR and prefers_convolution(x, len(matrix)):
+    if is_cpu_forecast(x) and x.shape[2] >= VECTOR and prefers_convolution(x, len(matrix)):
         return nn.functional.conv1d(x, matrix.unsqueeze(-1))
     if x.shape[2] < matrix.shape[0]:
         return (x.mT.contiguous() @ matrix.T).mT.contiguous()

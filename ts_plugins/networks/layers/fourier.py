@@ -1,6 +1,7 @@
 """FEDformer's mixing rules in the frequency domain.
 
-Complex tensors are pairs of real ones, so that autocast, fused optimisers and ONNX all apply.
+A complex tensor (..., n, e) is a real one (..., n, 2, e), with the real parts before the imaginary
+ones, so that autocast, fused optimisers and ONNX all apply.
 """
 
 import math
@@ -9,18 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .attention import merge_heads, split_heads
 from .decomposition import along_time
+from .linear import is_cpu_forecast
 from .precision import widen
 
-Complex = tuple[Tensor, Tensor]
 
-
-def times(a: Complex, b: Complex) -> Complex:
+def times(a: Tensor, b: Tensor) -> Tensor:
     """The matrix product of two complex tensors, from one real product."""
-    right = torch.cat([torch.cat([b[0], b[1]], -1), torch.cat([-b[1], b[0]], -1)], -2)
-    real, imaginary = (torch.cat(a, -1) @ right).chunk(2, -1)
-    return real, imaginary
+    real, imaginary = b.unbind(-2)
+    right = torch.cat([b, torch.stack([-imaginary, real], -2)], -3)
+    return (a.flatten(-2) @ right.flatten(-2)).unflatten(-1, (2, -1))
 
 
 class Modes(nn.Module):
@@ -47,15 +46,16 @@ class Modes(nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
         self.basis.copy_(self._basis())
 
-    def forward(self, x: Tensor) -> Complex:
-        """(B, n, D) -> twice (B, heads, bins, D / heads)."""
-        real, imaginary = split_heads(along_time(self.basis, x), self.heads).chunk(2, 2)
-        return real, imaginary
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, n, D) -> complex (B, heads, bins, D / heads)."""
+        spectrum = along_time(self.basis, x).unflatten(2, (self.heads, -1)).unflatten(1, (2, -1))
+        return spectrum.permute(0, 3, 2, 1, 4)
 
-    def invert(self, z: Complex) -> Tensor:
+    def invert(self, z: Tensor) -> Tensor:
         """Back to (B, n, D). Each bin but the constant also stands for its mirror image."""
         mirrored = (1 + (self.bins > 0)).repeat(2)
-        return along_time(self.basis.T * mirrored, merge_heads(torch.cat(z, 2)))
+        spectrum = z.permute(0, 3, 2, 1, 4).flatten(3).flatten(1, 2)
+        return along_time(self.basis.T * mirrored, spectrum)
 
 
 class BinWeights(nn.Module):
@@ -65,11 +65,9 @@ class BinWeights(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(2, heads, bins, width, width) / math.sqrt(2 * width))
 
-    def forward(self, z: Complex) -> Complex:
-        weight = self.weight[:, :, : z[0].shape[2]]
-        by_bin = z[0].permute(1, 2, 0, 3), z[1].permute(1, 2, 0, 3)
-        real, imaginary = times(by_bin, (weight[0], weight[1]))
-        return real.permute(2, 0, 1, 3), imaginary.permute(2, 0, 1, 3)
+    def forward(self, z: Tensor) -> Tensor:
+        weight = self.weight[:, :, : z.shape[2]].movedim(0, -2)
+        return times(z.movedim(0, 2), weight).movedim(2, 0)
 
 
 class FourierSelf(nn.Module):
@@ -95,15 +93,18 @@ class FourierCross(nn.Module):
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         keys, values = self.keys(k), self.keys(v)
-        root = math.sqrt(keys[0].shape[-1])
-        real, imaginary = times(self.queries(q), (keys[0].mT / root, keys[1].mT / root))
+        scores = times(self.queries(q), keys.transpose(-3, -1) / math.sqrt(keys.shape[-1]))
         if self.activation == "tanh":
-            root = math.sqrt(self.keys.count)
-            mixed = times((real.tanh(), imaginary.tanh()), (values[0] / root, values[1] / root))
+            mixed = times(_tanh(scores), values / math.sqrt(self.keys.count))
         else:
-            weights = _magnitude(real, imaginary).softmax(-1).to(v.dtype)
-            mixed = weights @ values[0], weights @ values[1]
+            weights = _magnitude(*scores.unbind(-2)).softmax(-1).to(v.dtype)
+            mixed = torch.stack([weights @ part for part in values.unbind(-2)], -2)
         return self.queries.invert(self.weights(mixed))
+
+
+def _tanh(x: Tensor) -> Tensor:
+    # PyTorch gives the float32 tanh to MKL, where it takes thrice as long as this on AMD cores.
+    return (2 * x).sigmoid_().mul_(2).sub_(1) if is_cpu_forecast(x) else x.tanh()
 
 
 def _magnitude(real: Tensor, imaginary: Tensor) -> Tensor:

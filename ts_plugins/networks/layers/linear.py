@@ -8,6 +8,12 @@ _LARGE = 2**23
 VECTOR = 16  # Numbers that a CPU takes at once.
 
 
+def is_cpu_forecast(x: Tensor) -> bool:
+    """Whether `x` is part of a float32 pass on a CPU that no backward pass will follow."""
+    plain = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
+    return plain and not x.requires_grad
+
+
 def prefers_convolution(x: Tensor, outputs: int) -> bool:
     """Whether a product that maps `x` to this many outputs is faster as a 1 x 1 convolution.
 
