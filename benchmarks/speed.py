@@ -1,6 +1,5 @@
 """Time each model beside its fastest peer, through the public API, on the device at hand."""
 
-import copy
 import gc
 from collections.abc import Callable
 from functools import cache, partial
@@ -21,7 +20,9 @@ from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 Times = dict[str, float]
 # Steps of warm-up, steps in a block, and blocks.
 PLAN, HEAVY_PLAN = ((5, 25, 2), (3, 3, 2)) if GPU else ((3, 3, 4), (1, 1, 2))
-# The peers' results in the work at hand. EMAformer and RoPETransformer have the same peer.
+# A race has this many rounds, but starts no other after this many seconds.
+ROUNDS, PATIENCE = 5, 30
+# EMAformer and RoPETransformer have the same peer. Where it takes minutes, it runs once.
 MEASURED: dict[str, Any] = {}
 
 
@@ -58,44 +59,41 @@ def step_time(runner: Any, series: TimeSeries, plan: tuple[int, int, int], **tra
     return np.diff(watch.marks).min() / block
 
 
-def best_peer(name: str, size: Size, measure: Callable[[Any], Any], trial: Any = None) -> Any:
-    """The least that `measure` gives for a peer. With a shorter `trial`, only its winner runs."""
-    rivals = peers(name, size)
-    if (key := rivals[0].name) not in MEASURED:
-        if trial and len(rivals) > 1:
-            rivals = [min(rivals, key=trial)]
-        MEASURED[key] = np.min([measure(rival) for rival in rivals], 0)
-    return MEASURED[key]
+def rivals(name: str, size: Size, **extra: Any) -> list[Any]:
+    """Our model, then its peers."""
+    return [InDarts(name, size, ours=True, extra=extra), *peers(name, size)]
 
 
-def race(name: str, size: Size, time: Callable[[Any], float], trial: Any = None) -> Times:
-    """Our time and the faster peer's."""
-    return {
-        "ours": time(InDarts(name, size, ours=True)),
-        "peer": best_peer(name, size, time, trial),
-    }
+def race(runners: list[Any], time: Callable[[Any], Any]) -> Times:
+    """Our least time, and the faster peer's. Rounds alternate, so that noise hits all alike."""
+    known = MEASURED.get(key := getattr(runners[1], "name", ""))
+    start, rounds = now(), []
+    while len(rounds) < ROUNDS and now() - start < PATIENCE:
+        rounds.append([time(runner) for runner in (runners if known is None else runners[:1])])
+    ours, *others = np.min(rounds, 0)
+    if known is None:
+        known = np.min(others, 0)
+        if key == "Transformer" and now() - start > 2 * PATIENCE:
+            MEASURED[key] = known
+    return {"ours": ours, "peer": known}
 
 
 def step(name: str, scale: float) -> Times:
     """A training step at the standard size; also against the peer in bf16, where that runs."""
     time = partial(step_time, series=data(name)[:8640], plan=PLAN)
-    runners = [InDarts(name, Size(), ours=True), *peers(name, Size())]
-    # Rounds alternate, so that a noisy spell hits all alike.
-    ours, *others = np.min([[time(runner) for runner in runners] for _ in range(2)], 0)
-    halved = []
-    for peer in runners[1:]:
+    times, halved = race(rivals(name, Size()), time), []
+    for peer in peers(name, Size()):
         try:
             halved.append(time(peer, precision="bf16-mixed"))
         except (RuntimeError, TypeError, NotImplementedError):
             continue  # Their FFTs refuse bfloat16.
-    return {"ours": ours, "peer": min(others), "peer in bf16": min(halved, default=np.nan)}
+    return {**times, "peer in bf16": min(halved, default=np.nan)}
 
 
 def compiled(name: str, scale: float) -> Times:
     """The same step, compiled and warm."""
     time = partial(step_time, series=data(name)[:8640], plan=PLAN)
-    ours = time(InDarts(name, Size(), ours=True, extra={"torch_compile": True}))
-    return {"ours": ours, "peer": best_peer(name, Size(), time)}
+    return race(rivals(name, Size(), torch_compile=True), time)
 
 
 def fit(name: str, scale: float) -> Times:
@@ -107,7 +105,9 @@ def fit(name: str, scale: float) -> Times:
     def time(runner: Any, epochs: int = 10) -> float:
         return seconds(lambda: runner.fit([train], epochs, steps, validation))
 
-    return race(name, Size(), time, trial=partial(time, epochs=1))
+    ours, *others = rivals(name, Size())
+    faster = min(others, key=partial(time, epochs=1)) if len(others) > 1 else others[0]
+    return race([ours, faster], time)
 
 
 def heavy(name: str, scale: float) -> Times:
@@ -127,42 +127,37 @@ def heavy(name: str, scale: float) -> Times:
         held = torch.cuda.memory_allocated()
         return step_time(runner, series, HEAVY_PLAN), torch.cuda.max_memory_allocated() - held
 
-    ours, peer = measure(InDarts(name, size, ours=True)), best_peer(name, size, measure)
+    ours, peer = race(rivals(name, size), measure).values()
     return {"ours": ours[0], "peer": peer[0], "memory, % of the peer's": 100 * ours[1] / peer[1]}
 
 
-def _inference(name: str, call: Callable[[Any], Callable], repeats: int) -> Times:
-    def time(runner: Any) -> float:
-        runner.fit([data(name)[:1000]], 1, 1)
-        return seconds(call(runner), repeats)
-
-    return race(name, Size(), time)
+def _inference(
+    runners: list[Any], series: TimeSeries, call: Callable[[Any], Callable], repeats: int = 1
+) -> Times:
+    for runner in runners:
+        runner.fit([series[:1000]], 1, 1)
+    return race(runners, lambda runner: seconds(call(runner), repeats))
 
 
 def backtest(name: str, scale: float, last_points_only: bool = False) -> Times:
     """2,785 origins."""
-    origins = round(2785 * scale)
-    return _inference(name, lambda r: r.backtester(data(name), origins, last_points_only), 2)
+    y, origins = data(name), round(2785 * scale)
+    return _inference(rivals(name, Size()), y, lambda r: r.backtester(y, origins, last_points_only))
 
 
 def predict(name: str, scale: float) -> Times:
     """One series, warm."""
-    return _inference(name, lambda runner: runner.predictor([data(name)[:1000]]), 100)
+    y = data(name)[:1000]
+    return _inference(rivals(name, Size()), y, lambda runner: runner.predictor([y]), 20)
 
 
 def many(name: str, scale: float) -> Times:
     """10,000 univariate series."""
-    column = data(name)["OT"]
+    column, runners = data(name)["OT"], rivals(name, Size())
     series = [column[i : i + 200] for i in range(round(10_000 * scale))]
-
-    def time(runner: Any) -> float:
-        runner.fit([column[:1000]], 1, 1)
-        return seconds(runner.predictor(series))
-
-    # Used directly, that peer takes only as many series as it trained on.
-    if name == "ITransformer":
-        return {key: time(InDarts(name, Size(), key == "ours")) for key in ("ours", "peer")}
-    return race(name, Size(), time)
+    if name == "ITransformer":  # Used directly, that peer takes only the series it trained on.
+        runners.pop()
+    return _inference(runners, column, lambda runner: runner.predictor(series))
 
 
 def sktime_fit(name: str, scale: float) -> Times:
@@ -171,8 +166,7 @@ def sktime_fit(name: str, scale: float) -> Times:
     series = data(name)[: 191 + 32 * steps]
     ours = partial(our_forecaster(name, Size()).fit, series.to_dataframe())
     peer = partial(InDarts(name, Size(), ours=True).fit, [series], 1, steps)
-    best = np.min([[seconds(ours), seconds(peer)] for _ in range(3)], 0)
-    return {"ours": best[0], "peer": best[1]}
+    return race([ours, peer], seconds)
 
 
 def update_predict(name: str, scale: float) -> Times:
@@ -181,9 +175,12 @@ def update_predict(name: str, scale: float) -> Times:
     forecaster = our_forecaster(name, Size()).fit(y[800:1000])
     cv = ExpandingWindowSplitter(fh=np.arange(1, 97), initial_window=1)
     new = y[1000 : 1096 + cutoffs]
-    ours = seconds(lambda: forecaster.update_predict(new, cv, update_params=False), 5)
-    loop = partial(BaseForecaster._predict_moving_cutoff, copy.deepcopy(forecaster))
-    return {"ours": ours, "peer": seconds(lambda: loop(new, cv, update_params=False))}
+
+    def loop() -> None:
+        BaseForecaster._predict_moving_cutoff(forecaster, new, cv, update_params=False)
+
+    ours = partial(forecaster.update_predict, new, cv, update_params=False)
+    return race([ours, loop], partial(seconds, repeats=5))
 
 
 WORK: dict[str, Callable[[str, float], Times]] = {
