@@ -115,6 +115,17 @@ def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
     return min(times)
 
 
+def least(runners: list[Any], time: Callable[[Any], Any], patience: float) -> np.ndarray:
+    """Each runner's least time in five rounds, or in those that start within `patience` seconds.
+
+    The runners take turns, so that a noisy spell hits all alike.
+    """
+    start, rounds = now(), []
+    while len(rounds) < 5 and now() - start < patience:
+        rounds.append([time(runner) for runner in runners])
+    return np.min(rounds, 0)
+
+
 def backtest(model: Any, series: TimeSeries, start: int, H: int, **arguments: Any) -> np.ndarray:
     """(origins, H, columns): forecasts from every position from `start` on, without refitting."""
     forecasts = model.historical_forecasts(

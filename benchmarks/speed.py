@@ -14,14 +14,13 @@ from darts.datasets import ETTh1Dataset
 from sktime.forecasting.base import BaseForecaster
 from sktime.split import ExpandingWindowSplitter
 
-from .common import GPU, command_line, machine, now, seconds, show
+from .common import GPU, command_line, least, machine, now, seconds, show
 from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 Times = dict[str, float]
 # Steps of warm-up, steps in a block, and blocks.
 PLAN, HEAVY_PLAN = ((5, 25, 2), (3, 3, 2)) if GPU else ((3, 3, 4), (1, 1, 2))
-# A race has this many rounds, but starts no other after this many seconds.
-ROUNDS, PATIENCE = 5, 30
+PATIENCE = 30
 # EMAformer and RoPETransformer have the same peer. Where it takes minutes, it runs once.
 MEASURED: dict[str, Any] = {}
 
@@ -65,17 +64,14 @@ def rivals(name: str, size: Size, **extra: Any) -> list[Any]:
 
 
 def race(runners: list[Any], time: Callable[[Any], Any]) -> Times:
-    """Our least time, and the faster peer's. Rounds alternate, so that noise hits all alike."""
-    known = MEASURED.get(key := getattr(runners[1], "name", ""))
-    start, rounds = now(), []
-    while len(rounds) < ROUNDS and now() - start < PATIENCE:
-        rounds.append([time(runner) for runner in (runners if known is None else runners[:1])])
-    ours, *others = np.min(rounds, 0)
-    if known is None:
-        known = np.min(others, 0)
-        if key == "Transformer" and now() - start > 2 * PATIENCE:
-            MEASURED[key] = known
-    return {"ours": ours, "peer": known}
+    """Our time, and the faster peer's."""
+    if (key := getattr(runners[1], "name", "")) in MEASURED:
+        return {"ours": least(runners[:1], time, PATIENCE)[0], "peer": MEASURED[key]}
+    start, (ours, *others) = now(), least(runners, time, PATIENCE)
+    peer = np.min(others, 0)
+    if key == "Transformer" and now() - start > 2 * PATIENCE:
+        MEASURED[key] = peer
+    return {"ours": ours, "peer": peer}
 
 
 def step(name: str, scale: float) -> Times:

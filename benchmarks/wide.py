@@ -16,7 +16,7 @@ from darts.utils.missing_values import fill_missing_values
 from sktime.forecasting.model_evaluation import evaluate
 from sktime.split import ExpandingWindowSplitter
 
-from .common import command_line, machine, seconds, show
+from .common import command_line, least, machine, seconds, show
 from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 SIZE = Size(L=48, H=24)
@@ -33,9 +33,9 @@ def noisy(rows: int, columns: int = 1, seed: int = 0) -> TimeSeries:
 def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Each piece of work. The peer has its gaps filled."""
 
-    def fitted(series: list[TimeSeries], steps: int, **extra: Any) -> Any:
+    def fitted(series: list[TimeSeries], steps: int, epochs: int = 1, **extra: Any) -> Any:
         runner = InDarts(name if ours else peers(name, SIZE)[0].name, SIZE, ours, extra)
-        runner.fit(series, 1, steps)
+        runner.fit(series, epochs, steps)
         return runner.model
 
     y, long, many = noisy(1000), noisy(10**6), [noisy(80, seed=i) for i in range(3000)]
@@ -43,7 +43,8 @@ def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     quantiles = {"likelihood": QuantileRegression([0.1, 0.5, 0.9])}
     folds = {"start": 900, "stride": 50, "forecast_horizon": 24, "metric": mae}
     calendar = {"add_encoders": {"cyclic": {"future": ["hour", "dayofweek"]}}}
-    yield "fit, 100 rows", lambda: fitted([y[:100]], 1)
+    yield "fit, 100 rows, 1 step", lambda: fitted([y[:100]], 1)
+    yield "fit, 100 rows, 20 epochs", lambda: fitted([y[:100]], 1, 20)
     yield "fit, a million rows, 100 steps", lambda: fitted([long], 100)
     if name not in ONE_COLUMN:
         yield "fit, 321 columns, 2 steps", lambda: fitted([noisy(140, 321)], 2)
@@ -80,15 +81,19 @@ def cases(name: str, ours: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "import", lambda: subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def ratio(ours: Callable[[], Any], peer: Callable[[], Any]) -> float:
+    """The peer's least time over ours."""
+    times = least([ours, peer], seconds, patience=3)
+    return times[1] / times[0]
+
+
 def main() -> None:
     options = command_line(__doc__).parse_args()
     print(machine())
     ratios = {}
     for name in options.models:
         pairs = zip(cases(name, ours=True), cases(name, ours=False), strict=True)
-        ratios[name] = {
-            label: seconds(peer, 3) / seconds(ours, 3) for (label, ours), (_, peer) in pairs
-        }
+        ratios[name] = {label: ratio(ours, peer) for (label, ours), (_, peer) in pairs}
     show("The peer's time over ours", pd.DataFrame(ratios).rename_axis("work"), 1)
 
 

@@ -1,5 +1,7 @@
 """What holds for every variant of every architecture, inside its surrounding module."""
 
+import copy
+
 import pytest
 import torch
 
@@ -49,6 +51,15 @@ def test_every_argument_changes_the_forecast(name, base, change):
         optimiser.step()
         forecasts.append(net.eval()(*batch).output)
     assert not torch.equal(*forecasts)
+
+
+@variants
+def test_the_shortcuts_of_a_forecast_change_neither_it_nor_its_inputs(name, base, change):
+    net, batch = surrounded(name, {**base, **change})
+    expected, before = net.eval()(*batch).output, copy.deepcopy(batch)
+    with torch.inference_mode():
+        torch.testing.assert_close(net(*batch).output, expected)
+    torch.testing.assert_close(batch, before, rtol=0, atol=0, equal_nan=True)
 
 
 @variants

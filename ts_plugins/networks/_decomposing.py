@@ -13,7 +13,7 @@ from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import CircularConv, Covariates, static_row, with_placeholders
 from .layers.linear import Linear
-from .layers.transformer import FeedForward
+from .layers.transformer import FeedForward, residual
 
 
 class DecomposingLayer(nn.Module):
@@ -33,11 +33,11 @@ class DecomposingLayer(nn.Module):
         self.split = nn.ModuleList(decomposition() for _ in range(2 + (cross is not None)))
 
     def forward(self, x: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        x, trends = self.split[0](x + self.dropout(self.own(x)))
+        x, trends = self.split[0](residual(x, self.dropout(self.own(x))))
         if self.cross is not None:
-            x, trend = self.split[1](x + self.dropout(self.cross(x, memory)))
+            x, trend = self.split[1](residual(x, self.dropout(self.cross(x, memory))))
             trends = trends + trend
-        x, trend = self.split[-1](x + self.feed_forward(x))
+        x, trend = self.split[-1](residual(x, self.feed_forward(x)))
         return x, trends + trend
 
 
