@@ -55,7 +55,7 @@ def test_every_argument_changes_the_forecast(name, base, change):
 
 @variants
 def test_the_shortcuts_of_a_forecast_change_neither_it_nor_its_inputs(name, base, change):
-    net, batch = surrounded(name, {**base, **change})
+    net, batch = surrounded(name, {**base, "d_model": 16, **change})
     expected, before = net.eval()(*batch).output, copy.deepcopy(batch)
     with torch.inference_mode():
         torch.testing.assert_close(net(*batch).output, expected)

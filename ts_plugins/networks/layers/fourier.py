@@ -66,8 +66,12 @@ class BinWeights(nn.Module):
         self.weight = nn.Parameter(torch.randn(2, heads, bins, width, width) / math.sqrt(2 * width))
 
     def forward(self, z: Tensor) -> Tensor:
-        weight = self.weight[:, :, : z.shape[2]].movedim(0, -2)
-        return times(z.movedim(0, 2), weight).movedim(2, 0)
+        weight, by_bin = self.weight[:, :, : z.shape[2]], z.movedim(0, 2)
+        if is_cpu_forecast(z) and z.shape[0] < z.shape[-1]:  # `times` would copy the larger side.
+            rows = by_bin.flatten(2, 3)
+            a, b = ((rows @ part).view(by_bin.shape).unbind(-2) for part in weight)
+            return torch.stack([a[0] - b[1], a[1] + b[0]], -2).movedim(2, 0)
+        return times(by_bin, weight.movedim(0, -2)).movedim(2, 0)
 
 
 class FourierSelf(nn.Module):
