@@ -12,6 +12,7 @@ from torch import nn
 
 from tests.helpers import NAMES, H, close, model, series, weights
 from tests.networks.variants import VARIANTS, label
+from ts_plugins import networks
 from ts_plugins.darts import _module
 from ts_plugins.darts._module import ForecastModule
 from ts_plugins.engine import Gradients, RunningAverage, _replay, _tape
@@ -125,6 +126,51 @@ def test_a_callback_may_change_the_network_at_any_step(change, device, replays, 
     monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
     close(trained(), eagerly(trained), 1e-4)
     assert replays.count("step") == (3 if change is _hook else 5)
+
+
+def _new_gradient(weight, optimizer):
+    weight.grad = -weight.grad
+
+
+def _new_gradient_data(weight, optimizer):
+    weight.grad.data = -weight.grad.data
+
+
+def _no_gradient(weight, optimizer):
+    weight.grad = None
+
+
+def _new_moments(weight, optimizer):
+    optimizer.state.clear()
+
+
+def _gradient_hook(weight, optimizer):
+    factors = itertools.cycle([0.5, -2.0, 3.0])
+    weight.register_hook(lambda gradient: gradient * next(factors))
+
+
+@devices
+@pytest.mark.parametrize(
+    "change", [_new_gradient, _new_gradient_data, _no_gradient, _new_moments, _gradient_hook]
+)
+def test_a_callback_may_change_an_update(change, device, replays, monkeypatch):
+    def before_update(trainer, module, optimizer):
+        if trainer.global_step in (3, 4, 6):
+            change(module.network.architecture.head.weight, optimizer)
+
+    def trained():
+        callback = pl.callbacks.LambdaCallback(on_before_optimizer_step=before_update)
+        return weights(train("PatchTST", device, [callback], n_epochs=4, **ADAM).model)
+
+    monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
+    close(trained(), eagerly(trained), 1e-4)
+    assert {*replays} == {"step", "update"}
+
+
+def test_a_cpu_does_not_replay_a_network_of_ones_own(replays, monkeypatch):
+    monkeypatch.setattr(networks.PatchTST, "__module__", "elsewhere")
+    model("PatchTST").fit(series())
+    assert not replays
 
 
 @pytest.mark.parametrize(

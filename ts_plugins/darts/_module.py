@@ -221,11 +221,13 @@ class ForecastModule(PLForecastingModule):
             and self.optimizer_cls is not torch.optim.LBFGS
         )
 
-    def _gains_by_capture(self) -> bool:
+    def _device_replays(self) -> bool:
         if self.device.type != "cpu":
             return self.device.type == "cuda"
         short = self.trainer.estimated_stepping_batches in range(_LEAST_CPU_STEPS)  # -1 is endless.
-        return not (short or self.settings.torch_compile)
+        # A tape would freeze whatever another network decides in Python, without an error.
+        ours = type(self.network.architecture).__module__.startswith("ts_plugins.")
+        return ours and not (short or self.settings.torch_compile)
 
     def on_fit_start(self) -> None:
         self.objective.widening.fill_(1)
@@ -236,7 +238,7 @@ class ForecastModule(PLForecastingModule):
 
     def on_train_start(self) -> None:
         self._drop_graphs()
-        captures = self._can_capture() and self._gains_by_capture()
+        captures = self._can_capture() and self._device_replays()
         self._assumptions = Assumptions(self) if captures else None
         if self.settings.torch_compile:
             self._compiled = torch.compile(self.loss, dynamic=False)

@@ -138,8 +138,7 @@ class Gradients(TorchFunctionMode):
             torch._foreach_copy_([self.values[p] for p in alike], list(alike.values()))
 
     def bind(self) -> None:
-        """Make `values` the parameters' gradients, unless they still are."""
-        first, gradient = next(iter(self.values.items()))
-        if first.grad is not gradient:
-            for parameter, gradient in self.values.items():
-                parameter.grad = gradient
+        """Make `values` the parameters' gradients again, if a callback has replaced any."""
+        for parameter, gradient in self.values.items():
+            if parameter.grad is None or parameter.grad.data_ptr() != gradient.data_ptr():
+                parameter.grad = gradient.detach()  # Assigning to its `data` leaves ours alone.

@@ -38,8 +38,9 @@ class Assumptions:
 
     @property
     def hooked(self) -> bool:
-        """Whether a layer has a hook, which a replay would never call."""
-        return any(self.hooks)
+        """Whether a layer or a weight has a hook, which a replay would never call."""
+        on_weights = (x._backward_hooks or x._post_accumulate_grad_hooks for x in self.tensors)
+        return any(self.hooks) or any(on_weights)
 
     def _state(self) -> tuple:
         return (
@@ -89,7 +90,8 @@ class ReplayedStep:
 class ReplayedUpdate:
     """Stands in for the `step` of a fused Adam whose gradients never move.
 
-    A graph holds the learning rate and the other settings, so it is replayed only while they stay.
+    A graph holds the learning rate, the other settings and the tensors' addresses, so it is
+    replayed only while they stay.
     """
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
@@ -101,6 +103,8 @@ class ReplayedUpdate:
     @staticmethod
     def suits(optimizer: torch.optim.Optimizer) -> bool:
         """Whether a graph can hold this optimiser's step, and a change of its settings be seen."""
+        if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+            return False
         return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and all(
             group["fused"] and isinstance(group["lr"], float) for group in optimizer.param_groups
         )
@@ -109,18 +113,24 @@ class ReplayedUpdate:
         """Give the optimiser its own `step` back."""
         self.optimizer.step = self.step  # type: ignore[method-assign]
 
+    def _settings(self) -> list[dict[str, Any]]:
+        def places(p: Tensor) -> tuple | None:
+            return None if p.grad is None else (p.grad.data_ptr(), id(self.optimizer.state.get(p)))
+
+        groups = self.optimizer.param_groups
+        return [{**group, "params": list(map(places, group["params"]))} for group in groups]
+
     def __call__(self, closure: Callable[[], Any]) -> Any:
         loss, groups = closure(), self.optimizer.param_groups
-        settings = [{**group, "params": len(group["params"])} for group in groups]
-        if settings != self.settings:
-            self.settings, self.replay = settings, None
+        if self._settings() != self.settings:
             self.step()
+            self.settings, self.replay = self._settings(), None
             return loss
         if self.replay is None:
             for group in groups:
                 group["capturable"] = True
             self.replay = record(self.step, groups[0]["params"][0].device)
-            for group, before in zip(groups, settings, strict=True):
+            for group, before in zip(groups, self.settings, strict=True):
                 group["capturable"] = before["capturable"]
         self.replay()
         return loss

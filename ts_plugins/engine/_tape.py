@@ -7,14 +7,13 @@ from typing import Any
 import torch
 from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 Kernel = Callable[[], Any]
 
 aten = torch.ops.aten
 _IDLE = aten._unsafe_view.default, aten.empty.memory_format
 _COPIES = aten.clone.default, aten._to_copy.default
-# One brings values from Python or NumPy. The other, an LSTM, saves less without autograd.
-_UNREPEATABLE = aten.lift_fresh.default, aten.mkldnn_rnn_layer.default
 # A tape keeps every intermediate result. Steps that have more spend their time in the kernels.
 _MOST_BYTES = 2**28
 
@@ -23,7 +22,8 @@ class Tape:
     """Does `work` at the first call, and repeats its kernels in the same memory at later ones.
 
     That spares the layers' Python, autograd, autocast and every view and allocation. Work that is
-    too large, or that depends on the values in its tensors, is simply done again.
+    too large is simply done again. It must ask for the same kernels every time: unlike a GPU, a CPU
+    lets it read a tensor's values unnoticed.
     """
 
     def __init__(self, work: Callable[[], Any]) -> None:
@@ -58,22 +58,15 @@ class _Recorder(TorchDispatchMode):
         self, op: Any, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         result = op(*args, **(kwargs := kwargs or {}))
-        if not _repeatable(op, args) or self.bytes > _MOST_BYTES:
+        if self.bytes > _MOST_BYTES:
             self.kernels = None
         if self.kernels is not None and _computes(op):
-            outputs = _pinned(result if isinstance(result, list | tuple) else [result])
-            self.kernels.append(_kernel(op, _pinned(args), kwargs, outputs))
+            # The same memory in its present shape, and free of autograd's graph.
+            pinned = tree_map_only(Tensor, Tensor.detach, (args, kwargs, tree_leaves(result)))
+            self.kernels.append(_kernel(op, *pinned))
             if not op._schema.is_mutable:
-                self.bytes += sum(x.nbytes for x in outputs if isinstance(x, Tensor))
+                self.bytes += sum(x.nbytes for x in pinned[2] if x is not None)
         return result
-
-
-def _repeatable(op: Any, args: tuple) -> bool:
-    """Not where values leave for Python, or decide a shape."""
-    if op is aten.index.Tensor:
-        return all(index is None or index.dtype != torch.bool for index in args[1])
-    reads = Tag.data_dependent_output in op.tags or Tag.dynamic_output_shape in op.tags
-    return not reads and op not in _UNREPEATABLE
 
 
 @cache
@@ -84,40 +77,31 @@ def _computes(op: Any) -> bool:
     return op._schema.is_mutable or any("Tensor" in str(x.type) for x in op._schema.returns)
 
 
-def _pinned(x: Any) -> Any:
-    """The same memory in its present shape, free of autograd's graph."""
-    if isinstance(x, list | tuple):
-        return [_pinned(item) for item in x]
-    return x.detach() if isinstance(x, Tensor) else x
-
-
 @cache
 def _writing(op: Any) -> tuple[Any, list[str]]:
     """The overload of `op` that writes into given tensors, if any, and their arguments' names."""
     inputs = [(a.name, a.type) for a in op._schema.arguments]
     for overload in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
         arguments = overload._schema.arguments
-        outputs = [a.name for a in arguments if a.is_out and isinstance(a.type, torch.TensorType)]
+        outputs = [a.name for a in arguments if a.is_out]
         if outputs and [(a.name, a.type) for a in arguments if not a.is_out] == inputs:
             return overload, outputs
     return None, []
 
 
-def _kernel(op: Any, args: list, kwargs: dict, outputs: list) -> Kernel:
+def _kernel(op: Any, args: tuple, kwargs: dict, outputs: list) -> Kernel:
     """A call that leaves in `outputs` what `op` would now return."""
-    if op._schema.is_mutable and all(x.alias_info for x in op._schema.returns):
+    if op._schema.is_mutable:
         return partial(op.op, *args, **kwargs)
     if op in _COPIES:
         return partial(outputs[0].copy_, args[0])
     writing, names = _writing(op)
-    if len(names) == len(outputs) and all(isinstance(x, Tensor) for x in outputs):
+    if writing is not None and all(output is not None for output in outputs):
         return partial(writing.op, *args, **kwargs, **dict(zip(names, outputs, strict=True)))
 
     def compute_and_copy() -> None:
-        result = op(*args, **kwargs)
-        values = result if isinstance(result, list | tuple) else [result]
-        for output, value in zip(outputs, values, strict=True):
-            if isinstance(output, Tensor):
+        for output, value in zip(outputs, tree_leaves(op(*args, **kwargs)), strict=True):
+            if output is not None:
                 output.copy_(value)
 
     return compute_and_copy
