@@ -34,17 +34,16 @@ class Assumptions:
         self.tensors = [*module.parameters(), *module.buffers()]
         kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
         self.hooks = [getattr(layer, kind) for layer in self.layers for kind in kinds]
-        self.first = self._state()
+        self.hooked, self.first = self._any_hook(), self._state()
 
-    @property
-    def hooked(self) -> bool:
+    def _any_hook(self) -> bool:
         """Whether a layer or a weight has a hook, which a replay would never call."""
         on_weights = (x._backward_hooks or x._post_accumulate_grad_hooks for x in self.tensors)
         return any(self.hooks) or any(on_weights)
 
     def _state(self) -> tuple:
         return (
-            self.hooked,
+            self._any_hook(),
             [layer.training for layer in self.layers],
             [layer.p for layer in self.dropouts],
             [(x.requires_grad, x.data_ptr()) for x in self.tensors],
