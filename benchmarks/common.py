@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import fields
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ MODELS = [
     "ITransformer",
 ]
 GPU = torch.cuda.is_available()
+RESULTS = Path(__file__).parent / "results"
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
@@ -145,6 +147,28 @@ def truth(series: TimeSeries, start: int, H: int, stride: int = 1, lag: int = 0)
     """What `backtest` should have said, or the values `lag` steps before that."""
     origins = np.arange(start, len(series) - H + 1, stride)
     return series.values(copy=False)[origins[:, None] + np.arange(H) - lag]
+
+
+class Cells:
+    """Results that are written to a CSV file as they come. A new run replaces a cell's last."""
+
+    def __init__(self, path: Path, keys: list[str]) -> None:
+        self.path, self.keys = path, keys
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+    def read(self) -> pd.DataFrame:
+        """A row for each cell."""
+        return pd.read_csv(self.path) if self.path.exists() else pd.DataFrame(columns=self.keys)
+
+    def has(self, **keys: Any) -> bool:
+        """Whether some cell has these keys."""
+        return (self.read()[list(keys)] == pd.Series(keys)).all(axis=1).any()
+
+    def add(self, cell: dict[str, Any]) -> None:
+        """Store a cell."""
+        table = pd.DataFrame([*self.read().to_dict("records"), cell])
+        table = table.drop_duplicates(self.keys, keep="last")
+        table.to_csv(self.path, index=False, float_format="%.5g")
 
 
 def machine() -> str:

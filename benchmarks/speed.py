@@ -19,7 +19,7 @@ from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 Times = dict[str, float]
 # Steps of warm-up, steps in a block, and blocks.
-PLAN, HEAVY_PLAN = ((5, 25, 2), (3, 3, 2)) if GPU else ((3, 3, 4), (1, 1, 2))
+PLAN, HEAVY_PLAN = ((5, 25, 2), (4, 3, 2)) if GPU else ((3, 3, 4), (1, 1, 2))
 PATIENCE = 30
 # EMAformer and RoPETransformer have the same peer. Where it takes minutes, it runs once.
 MEASURED: dict[str, Any] = {}
@@ -36,6 +36,8 @@ def data(name: str) -> TimeSeries:
 
 class Stopwatch(pl.Callback):
     """Times blocks of steps after a warm-up, with everything that happens between the steps."""
+
+    allows_replay = True
 
     def __init__(self, warm_up: int, block: int) -> None:
         self.warm_up, self.block = warm_up, block
@@ -84,6 +86,11 @@ def step(name: str, scale: float) -> Times:
         except (RuntimeError, TypeError, NotImplementedError):
             continue  # Their FFTs refuse bfloat16.
     return {**times, "peer in bf16": min(halved, default=np.nan)}
+
+
+def compile_step(name: str) -> None:
+    """Fill the compiler's cache on disk, so that `compiled` starts sooner."""
+    step_time(InDarts(name, Size(), True, {"torch_compile": True}), data(name)[:8640], PLAN)
 
 
 def compiled(name: str, scale: float) -> Times:

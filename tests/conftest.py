@@ -1,3 +1,5 @@
+import zlib
+
 import matplotlib
 import pytest
 import torch
@@ -6,6 +8,18 @@ from tests.helpers import HOSTS, NAMES
 
 matplotlib.use("agg")
 torch.set_num_threads(1)  # The models are tiny, and the workers share the cores.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Most tests check the shared code, so each runs on one architecture unless `slow` ones do."""
+    for item in items:
+        name = getattr(item, "callspec", None) and item.callspec.params.get("name")
+        exempt = any(map(item.get_closest_marker, ("every_architecture", "gpu")))
+        if name in NAMES and not exempt:
+            others = item.name.replace(name, "", 1)
+            if NAMES[zlib.crc32(others.encode()) % len(NAMES)] != name:
+                item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

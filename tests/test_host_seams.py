@@ -1,30 +1,32 @@
 """Each private name of a host that we override or call. A failure means that it changed."""
 
+import ast
 import inspect
 import re
 from dataclasses import fields
 
 import pytest
-import pytorch_lightning as pl
 import torch
 from darts import TimeSeries
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule as Module
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel as Model
-from darts.utils.data.torch_datasets.utils import _batch_collate_fn_train
+from darts.utils.data.torch_datasets.utils import _batch_collate_fn_train, _train_sample_from_shapes
 from darts.utils.data.utils import _process_sample_weight
 from darts.utils.historical_forecasts import _process_historical_forecast_input
 from pytorch_lightning.tuner.lr_finder import _LRCallback
 from sktime.forecasting.base import BaseForecaster
 from sktime.forecasting.base._base import _format_moving_cutoff_predictions
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tests.helpers import forecaster, frame, model, series
+from tests.helpers import ROOT, forecaster, frame, model, series
 from ts_plugins.darts import PatchTSTModel
+from ts_plugins.engine._replay import _HOOKS
 
 DATA = "series past_covariates future_covariates"
-SEAMS = [
+DARTS = [
     (Model._build_train_dataset, f"{DATA} sample_weight max_samples_per_ts stride"),
     (Model._build_inference_dataset, f"n {DATA} stride bounds"),
-    (Model._setup_for_fit_from_dataset, DATA),
     (
         Model._setup_for_train,
         "train_dataset val_dataset trainer verbose epochs dataloader_kwargs load_best",
@@ -51,16 +53,28 @@ SEAMS = [
     (Module._compute_loss, "output target criterion sample_weight"),
     (Module._update_metrics, "output target metrics"),
     (_batch_collate_fn_train, "batch"),
+    (_train_sample_from_shapes, "train_sample_shape dtype"),
     (_process_sample_weight, "sample_weight target_series"),
     (_process_historical_forecast_input, f"model {DATA} forecast_horizon"),
+    (_LRCallback.on_train_batch_end, "trainer"),
+]
+SKTIME = [
     (BaseForecaster._check_fh, "fh pred_int"),
+    (BaseForecaster._check_X, "X"),
     (BaseForecaster._get_columns, "method"),
     (BaseForecaster._set_cutoff_from_y, "y"),
+    (BaseForecaster._update_predict_single, "y fh X update_params"),
     (BaseForecaster._predict_moving_cutoff, "y cv X update_params reset_forecaster"),
     (_format_moving_cutoff_predictions, "y_preds cutoffs"),
-    (_LRCallback.on_train_batch_end, "trainer"),
-    (torch.cpu._is_avx512_bf16_supported, ""),
 ]
+PYTORCH = [
+    (torch.cpu._is_avx512_bf16_supported, ""),
+    (torch.nn.Module._load_from_state_dict, "state_dict prefix"),
+    (TorchDispatchMode.__torch_dispatch__, "func types args kwargs"),
+    (tree_leaves, "tree"),
+    (tree_map_only, "type_or_types_or_pred func tree"),
+]
+SEAMS = DARTS + SKTIME + PYTORCH
 
 
 @pytest.mark.parametrize(("function", "leading"), SEAMS, ids=[f.__qualname__ for f, _ in SEAMS])
@@ -70,10 +84,39 @@ def test_the_host_still_has_this_signature(function, leading):
 
 
 def test_the_hosts_still_keep_these_attributes():
-    assert {"_random_instance", "_considers_static_covariates"} <= set(vars(model("PatchTST")))
+    assert {"_considers_static_covariates", "_model_params"} <= set(vars(model("PatchTST")))
     fitted = forecaster("PatchTST").fit(frame())
     assert {"_state", "_fh", "_y_metadata", "_converter_store_y"} <= set(vars(fitted))
-    assert pl.Trainer(logger=False, detect_anomaly=True)._detect_anomaly
+
+
+def test_pytorch_still_keeps_these_attributes():
+    layer, x = torch.nn.Linear(1, 1), torch.ones(1)
+    optimizer = torch.optim.SGD(layer.parameters())
+    owners = {
+        layer: _HOOKS,
+        torch.nn.modules.module: [f"_global{kind}" for kind in _HOOKS],
+        layer.weight: ["_backward_hooks", "_post_accumulate_grad_hooks"],
+        optimizer: ["_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"],
+        torch.ops.aten: ["_unsafe_view", "_to_copy"],
+    }
+    assert [name for x, names in owners.items() for name in names if not hasattr(x, name)] == []
+    assert torch.ops.aten.add_.Tensor._schema.is_mutable
+    torch._foreach_copy_([x], [3 * x])
+    torch._foreach_lerp_([x], [0 * x], 0.5)
+    assert x == 1.5
+
+
+def test_darts_private_names_are_used_in_one_file():
+    theirs = {*dir(Model), *dir(Module), *dir(TimeSeries), *vars(series()), "_model_params"}
+    theirs -= {*dir(torch.nn.Module), "_replace"}
+    theirs |= {function.__name__ for function, _ in DARTS}
+    private = {name for name in theirs if re.match("_[a-z]", name)}
+    used = {}
+    for path in (ROOT / "ts_plugins/darts").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if (name := getattr(node, "attr", getattr(node, "name", None))) in private:
+                used.setdefault(path.name, set()).add(name)
+    assert list(used) == ["_seams.py"], used
 
 
 def test_only_the_times_and_values_of_a_series_depend_on_its_rows():

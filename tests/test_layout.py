@@ -17,13 +17,17 @@ from tests.helpers import ROOT
 from ts_plugins import networks
 
 HOSTS = {"darts", "sktime", "pytorch_lightning"}
+SHARED = {"arguments", "columns", "guards"}
 LAYERS = {
     "networks": {"arguments"},
     "engine": set(),
-    "darts": {"arguments", "networks", "engine"},
-    "sktime": {"arguments", "periods", "networks", "darts"},
-    "explain": {"arguments", "periods", "networks", "engine", "darts", "sktime"},
+    "fitting": {"arguments", "networks", "engine"},
+    "darts": {*SHARED, "networks", "engine", "fitting"},
+    "sktime": {*SHARED, "networks", "fitting", "darts"},
+    "explain": {*SHARED, "networks", "engine", "fitting", "darts", "sktime"},
 }
+
+pytestmark = pytest.mark.every_architecture
 
 
 def imported(layer):
@@ -41,14 +45,19 @@ def imported(layer):
 def test_imports_run_one_way(layer):
     names = list(imported(layer))
     assert {name[1] for name in names if name[0] == "ts_plugins"} <= {layer, *LAYERS[layer]}
-    forbidden = {"networks": HOSTS, "engine": HOSTS, "darts": {"sktime"}}.get(layer, set())
+    forbidden = {"darts": {"sktime"}, "sktime": set(), "explain": set()}.get(layer, HOSTS)
     assert not {name[0] for name in names} & forbidden
 
 
+@pytest.mark.parametrize("layer", ["sktime", "explain"])
+def test_other_layers_reach_the_darts_models_only_through_their_interface(layer):
+    names = [name for name in imported(layer) if name[:2] == ["ts_plugins", "darts"]]
+    assert names
+    assert not [name for name in names if any(part.startswith("_") for part in name)]
+
+
 def test_the_package_and_its_networks_load_no_host():
-    code = (
-        f"import sys, ts_plugins.networks, ts_plugins.engine; assert not {HOSTS} & set(sys.modules)"
-    )
+    code = f"import sys, ts_plugins.fitting.plan; assert not {HOSTS} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 

@@ -50,6 +50,7 @@ def test_statics_of_each_column_follow_their_column(name):
     close(fitted.predict(H, flipped).values()[:, ::-1], fitted.predict(H).values())
 
 
+@pytest.mark.every_architecture
 def test_another_step_length_is_transfer_unless_there_is_a_cycle(name):
     hourly = TimeSeries(pd.date_range("2021", periods=80, freq="h"), series().values())
     fitted = model(name).fit(series())
@@ -156,6 +157,7 @@ IMPOSSIBLE = [
 ]
 
 
+@pytest.mark.every_architecture
 def test_impossible_settings_are_refused_by_name(name):
     general = {"loss", "n_epochs", "linear_skip", "batch_size"}
     cases = [case for case in IMPOSSIBLE if set(case) <= config_fields(name) | general]
@@ -176,6 +178,7 @@ def test_one_error_lists_every_short_series(fit):
         fit([frame(5), frame(), frame(15)])
 
 
+@pytest.mark.every_architecture
 def test_every_input_can_affect_the_forecast(fit):
     y, past = [frame(), frame(seed=1)], [frame(columns="p", seed=2)] * 2
     future = [frame(90, "u", seed=3) > 0] * 2
@@ -232,6 +235,7 @@ def test_a_long_forecast_continues_a_ramp(name, context, horizon, covariates):
         close(fitted.predict(1, roll_size=roll_size).values(), [[60]], 1e-3)
 
 
+@pytest.mark.every_architecture
 def test_each_chunk_of_a_long_forecast_gets_its_own_covariates_and_phase(name):
     cycle = {"cycle_length": 5} if "cycle_length" in config_fields(name) else {}
     y, given = (

@@ -1,10 +1,13 @@
 """The architectures learn by themselves, with no linear skip to lean on."""
 
 import numpy as np
+import pytest
 
 from tests.helpers import H, close, config_fields, frame
 
 ALONE = {"linear_skip": False, "lr": 0.01, "dropout": 0.0, "d_model": 16, "loss": "mse"}
+
+pytestmark = pytest.mark.every_architecture
 
 
 def test_a_season(fit):

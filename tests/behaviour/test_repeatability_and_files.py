@@ -121,8 +121,6 @@ def test_saving_again_or_over_another_model_gives_the_new_weights(name):
     assert NetworkModel.load("b.pt").predict(H) == first.predict(H)
     second.save("b.pt", clean=True)
     assert NetworkModel.load("b.pt").predict(H, series()) == second.predict(H)
-    model(name).save("b.pt")
-    assert NetworkModel.load("b.pt").model is None
 
 
 def test_a_failed_save_leaves_the_old_files(name):
@@ -173,8 +171,8 @@ def test_every_kind_of_copy_keeps_the_weights(fit):
 @pytest.mark.parametrize("writer", [_module, _persistence], ids=["weights", "wrapper"])
 def test_a_newer_format_is_refused(fit, monkeypatch, writer):
     estimator = fit(frame()).estimator
-    monkeypatch.setattr(writer, "FORMAT_VERSION", 2)
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    monkeypatch.setattr(writer, "FORMAT_VERSION", 99)
+    with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         pickle.loads(pickle.dumps(estimator))
 
 
@@ -215,7 +213,7 @@ def test_nothing_is_printed_or_written(fit, capfd, caplog):
 def test_a_fit_has_one_progress_bar(name, monkeypatch):
     bars = []
     monkeypatch.setattr(
-        "ts_plugins.darts._progress.tqdm", lambda **k: bars.append(tqdm(**k)) or bars[-1]
+        "ts_plugins.darts._callbacks.tqdm", lambda **k: bars.append(tqdm(**k)) or bars[-1]
     )
     fitted = model(name, n_epochs=2).fit(series(), val_series=series(), verbose=True)
     assert [(bar.n, bar.total) for bar in bars] == [(6, 6)]

@@ -7,7 +7,7 @@ import pytest
 from darts import TimeSeries
 from darts.utils.likelihood_models import torch as likelihoods
 
-from tests.helpers import NAMES, H, close, forecaster, frame, model, series
+from tests.helpers import H, close, forecaster, frame, model, series
 
 LEVELS = (0.1, 0.5, 0.9)
 
@@ -50,7 +50,7 @@ def test_sktime_gives_any_level_repeatably_and_keeps_widening(name):
     assert (np.diff(widths) > 0).all()
 
 
-def _samples(rng, level):
+def samples(rng, level):
     n = (200, 2)
     real, positive = level + rng.normal(size=n), level * rng.gamma(20, 0.05, n)
     return {
@@ -67,7 +67,11 @@ def _samples(rng, level):
     }
 
 
-KINDS = list(_samples(np.random.default_rng(0), 1))
+KINDS = list(samples(np.random.default_rng(0), 1))
+
+
+def likelihood_of(kind):
+    return (getattr(likelihoods, kind, None) or getattr(likelihoods, f"{kind}Likelihood"))()
 
 
 def test_the_kinds_are_all_of_darts_likelihoods():
@@ -78,20 +82,14 @@ def test_the_kinds_are_all_of_darts_likelihoods():
     assert {c.__name__.removesuffix("Likelihood") for c in concrete} == {*KINDS, "Torch"}
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [
-        pytest.param(name, kind, marks=() if (i - j) % len(NAMES) == 0 else pytest.mark.slow)
-        for i, name in enumerate(NAMES)
-        for j, kind in enumerate(KINDS)
-    ],
-)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("level", [3, 3000])
 def test_every_likelihood_follows_raw_data_with_gaps(name, kind, level):
-    values = _samples(np.random.default_rng(0), level)[kind].astype(float)
+    values = samples(np.random.default_rng(0), level)[kind].astype(float)
     values[50:53, 0] = np.nan
-    likelihood = getattr(likelihoods, kind, None) or getattr(likelihoods, f"{kind}Likelihood")
-    fitted = model(name, likelihood=likelihood(), n_epochs=2).fit(TimeSeries.from_values(values))
+    fitted = model(name, likelihood=likelihood_of(kind), n_epochs=2).fit(
+        TimeSeries.from_values(values)
+    )
     assert np.isfinite(fitted.predict(H, predict_likelihood_parameters=True).values()).all()
     paths = fitted.predict(H + 2, num_samples=300).all_values()
     centre = np.nanmedian if kind == "Cauchy" else np.nanmean

@@ -6,7 +6,7 @@ import pytorch_lightning as pl
 import torch
 
 from tests.helpers import NAMES, H, model, series, weights
-from ts_plugins.darts import _stopping
+from ts_plugins.fitting import plan
 
 
 class Seen(pl.Callback):
@@ -19,7 +19,7 @@ class Seen(pl.Callback):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    _stopping.MOST_ROUNDS = 2
+    plan.MOST_ROUNDS = 2
     results = {}
     many = [series(seed=seed, rows=47) + 100 * seed for seed in range(5)]
     for name, n_epochs in [*((name, 1) for name in NAMES), ("PatchTST", None)]:

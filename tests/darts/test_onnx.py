@@ -1,14 +1,18 @@
 """Export, run with onnxruntime alone."""
 
 import os
+from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from darts import TimeSeries
 from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegression
 from darts.utils.onnx.inference import run_onnx_prediction
 
+from tests.behaviour.test_uncertainty import KINDS, likelihood_of, samples
 from tests.helpers import H, L, close, model, series
 from tests.networks.variants import VARIANTS, label
 
@@ -50,6 +54,7 @@ def check_export(name, dtype=np.float64, level=0.0, **arguments):
         close(actual.reshape(batch, H, -1), [f.values() for f in forecasts[:batch]], 50 * 1e-4 / 2)
 
 
+@pytest.mark.every_architecture
 def test_the_file_matches_predict_on_raw_values(name):
     check_export(name, level=1e9, linear_skip=False)
 
@@ -82,3 +87,50 @@ def test_int8_weights_are_a_third_of_the_size_and_darts_can_run_both(name):
         forecast = run_onnx_prediction(H, onnxruntime.InferenceSession(path), y, verbose=False)
         close(forecast.values(), fitted.predict(H).values(), tolerance)
     assert os.path.getsize("small.onnx") < os.path.getsize("full.onnx") / 3
+
+
+def run(inputs):
+    arrays = {name: x.values()[None] for name, x in inputs.items()}
+    return onnxruntime.InferenceSession("m.onnx").run(None, arrays)[0][0].reshape(H, -1)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(
+            kind, marks=() if kind in ("Weibull", "NegativeBinomial") else pytest.mark.slow
+        )
+        for kind in KINDS
+    ],
+)
+def test_every_likelihood_exports(kind, dtype):
+    y = TimeSeries.from_values(samples(np.random.default_rng(0), 3000)[kind].astype(dtype))
+    fitted = model("ITransformer", likelihood=likelihood_of(kind)).fit(y)
+    fitted.to_onnx("m.onnx")
+    expected = fitted.predict(H, predict_likelihood_parameters=True).values()
+    np.testing.assert_allclose(run({"past_target": y}), expected, rtol=1e-3)
+
+
+def test_given_a_history_the_file_agrees_on_flat_and_empty_windows():
+    y, past = 1000 * series(), series(columns="p", seed=1)
+    fitted = model("ITransformer", linear_skip=False).fit(y, past)
+    fitted.to_onnx("m.onnx")
+    for scale, filler in ((1, 0.5), (1e-3, 0.5), (0, 0.5), (1, np.nan)):
+        target, covariate = scale * y.values(), past.values()
+        target[-2 * L :], covariate[-2 * L :] = filler, filler
+        target, covariate = y.with_values(target), past.with_values(covariate)
+        expected = fitted.predict(H, target, covariate).values()
+        close(run({"past_target": target, "past_covariates": covariate}), expected, 1e-3)
+
+
+def test_a_failed_export_leaves_the_earlier_file(monkeypatch):
+    def fill_the_disk(proto, path):
+        Path(path).write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    Path("m.onnx").write_bytes(b"good")
+    monkeypatch.setattr(onnx, "save", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        model("ITransformer").fit(series()).to_onnx("m.onnx")
+    assert {file.name: file.read_bytes() for file in Path().iterdir()} == {"m.onnx": b"good"}

@@ -8,7 +8,7 @@ from darts.utils.data import SequentialTorchTrainingDataset
 from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegression
 
 from tests.helpers import H, L, close, frame, model, series
-from ts_plugins.darts import _stopping
+from ts_plugins.fitting import plan
 
 
 class Watch(pl.Callback):
@@ -27,7 +27,7 @@ class Watch(pl.Callback):
 
 @pytest.fixture(autouse=True)
 def _few_rounds(monkeypatch):
-    monkeypatch.setattr(_stopping, "MOST_ROUNDS", 8)
+    monkeypatch.setattr(plan, "MOST_ROUNDS", 8)
 
 
 def test_it_stops_on_the_validation_series_and_keeps_its_best_weights(name):
@@ -41,15 +41,15 @@ def test_it_stops_on_the_validation_series_and_keeps_its_best_weights(name):
     assert fitted.epochs_trained <= np.argmin(watch.losses) + 4
 
 
-def test_the_newest_windows_judge_first_and_train_afterwards(name):
+def test_the_newest_windows_validate_first_and_train_afterwards(name):
     watch = Watch()
     fitted = model(name, n_epochs=None, linear_skip=False, trainer={"callbacks": [watch]}).fit(
         series()
     )
-    judges = set(fitted.trainer.datamodule.val_dataset.ids.tolist())
-    assert judges == set(range(52, 65))
-    assert max(watch.trained[0]) == 52 - H  # No target is shared with a judge.
-    assert judges <= watch.trained[-1]
+    validation = set(fitted.trainer.datamodule.val_dataset.ids.tolist())
+    assert validation == set(range(52, 65))
+    assert max(watch.trained[0]) == 52 - H  # No target is shared with a validation window.
+    assert validation <= watch.trained[-1]
 
 
 def test_the_newest_windows_inform_the_final_linear_start(fit):
@@ -94,11 +94,13 @@ def test_training_is_kept_as_far_as_the_newest_windows_support_it():
 
 
 @pytest.mark.parametrize("likelihood", [QuantileRegression([0.1, 0.5, 0.9]), GaussianLikelihood()])
-def test_intervals_widen_if_the_judges_are_noisier_and_a_fixed_length_fit_forgets_it(likelihood):
-    calm, noisy = series(200, noise=0.2), series(200, noise=0.2, seed=3)
+def test_intervals_widen_if_the_validation_windows_are_noisier_and_a_fixed_length_fit_forgets_it(
+    likelihood,
+):
+    quiet, noisy = series(200, noise=0.2), series(200, noise=0.2, seed=3)
     rough = noisy + np.random.default_rng(0).normal(size=noisy.all_values().shape)
     fitted = model("PatchTST", n_epochs=None, likelihood=likelihood, linear_skip=False)
-    objective = fitted.fit(calm, val_series=rough).model.objective
+    objective = fitted.fit(quiet, val_series=rough).model.objective
     factor = objective.widening.item()
     assert factor > 1
 
@@ -110,10 +112,10 @@ def test_intervals_widen_if_the_judges_are_noisier_and_a_fixed_length_fit_forget
     objective.widening.fill_(1)
     close(widened, factor * width(), 1e-4)
     objective.widening.fill_(factor)
-    assert fitted.fit(calm, epochs=1).model.objective.widening == 1
+    assert fitted.fit(quiet, epochs=1).model.objective.widening == 1
 
 
-def test_a_fit_that_is_never_judged_keeps_all_its_training():
+def test_a_fit_that_is_never_validated_keeps_all_its_training():
     gains = []
     watch = pl.callbacks.LambdaCallback(
         on_train_batch_end=lambda _, module, *__: gains.append(module.network.gain.item())

@@ -137,6 +137,12 @@ def test_monte_carlo_dropout_samples_and_is_switched_off_again(name):
     assert fitted.predict(H) == before
 
 
+def test_monte_carlo_dropout_without_dropout_repeats_the_forecast_as_in_darts(name):
+    fitted = model(name, dropout=0.0).fit(series())
+    paths = fitted.predict(H, num_samples=3, mc_dropout=True).all_values()
+    close(paths, fitted.predict(H).all_values().repeat(3, 2))
+
+
 def test_ensembles_and_their_files(name):
     y = series()
     members = [model(name, random_state=seed) for seed in (1, 2)]

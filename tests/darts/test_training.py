@@ -149,10 +149,12 @@ def test_callbacks_that_only_watch_training_leave_forecasts_without_a_trainer(mo
 
 def test_only_what_is_not_finite_counts_as_divergence():
     module = model("PatchTST").fit(series()).model
-    module._check_finite(torch.tensor(1e30), torch.full((40,), -1e30))
+    module.steps.check_finite(torch.tensor(1e30), torch.full((40,), -1e30))
     for wrong in (math.nan, math.inf, -math.inf):
         with pytest.raises(FloatingPointError, match="diverged"):
-            module._check_finite(torch.ones(3), torch.tensor([1.0] * 20 + [wrong] + [2.0] * 20))
+            module.steps.check_finite(
+                torch.ones(3), torch.tensor([1.0] * 20 + [wrong] + [2.0] * 20)
+            )
 
 
 def test_own_optimiser_scheduler_metrics_and_accumulation(name):
@@ -191,7 +193,7 @@ def test_own_trainer_and_precision(name, precision):
 
 
 def test_bf16_trains_where_it_is_native_and_forecasts_stay_float32(name, monkeypatch):
-    monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: True)
+    monkeypatch.setattr("ts_plugins.darts._steps.has_native_bf16", lambda _: True)
     dtypes = []
     hook = torch.nn.modules.module.register_module_forward_hook(
         lambda layer, _, y: dtypes.append(y.dtype) if isinstance(layer, torch.nn.Linear) else None
@@ -236,6 +238,27 @@ def test_lr_find_and_scale_batch_size(name):
     assert tuned.scale_batch_size(series(), max_trials=2, steps_per_trial=1) == tuned.batch_size > 2
     tuned.fit(series(), epochs=1)
     assert tuned.scale_batch_size([series()] * 20, method="predict", n=H, max_trials=2) > 2
+
+
+@pytest.mark.parametrize("count", [20, 64])
+def test_the_batch_size_search_for_forecasts_stops_at_the_data(count):
+    search = {"method": "predict", "n": H, "init_val": 8, "steps_per_trial": 1}
+    found = model("PatchTST").fit(series()).scale_batch_size([series()] * count, **search)
+    assert count <= found < 2 * count
+
+
+def test_validation_series_are_read_like_the_training_series():
+    def loss(held):
+        fitted = model("ITransformer", cycle_length=6).fit(series(), val_series=held)
+        return fitted.trainer.callback_metrics["val_loss"]
+
+    held = series(100)[81:]
+    assert loss(held[["b", "a"]]) == loss(held) != loss(held.shift(1))
+
+
+def test_short_weights_are_told_to_extend_with_zeros():
+    with pytest.raises(ValueError, match="0 leaves a step out"):
+        model("PatchTST").fit(series(), sample_weight=abs(series(50)))
 
 
 @pytest.mark.slow

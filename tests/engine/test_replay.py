@@ -1,45 +1,46 @@
-"""A replayed step trains exactly as an eager one."""
+"""The fast path changes only the time that training takes."""
 
+import copy
+import gc
 import itertools
-from functools import partial
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
 import pytorch_lightning as pl
 import torch
-from darts.utils.likelihood_models.torch import QuantileRegression
+from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegression
+from pytorch_lightning import callbacks
+from pytorch_lightning.utilities.memory import is_oom_error
 from torch import nn
 
-from tests.helpers import NAMES, H, close, model, series, weights
+from tests.helpers import NAMES, H, close, frame, model, series, weights
 from tests.networks.variants import VARIANTS, label
 from ts_plugins import networks
-from ts_plugins.darts import _module
-from ts_plugins.darts._module import ForecastModule
-from ts_plugins.engine import Gradients, RunningAverage, _replay, _tape
+from ts_plugins.darts import PatchTSTModel, _fast_path, _steps
+from ts_plugins.engine import ReplayedStep, RunningAverage, _graph, _tape
 
 ADAM = {"optimizer_cls": torch.optim.Adam, "optimizer_kwargs": {"lr": 0.02, "eps": 0.01}}
 HALVING = {
     "lr_scheduler_cls": torch.optim.lr_scheduler.StepLR,
     "lr_scheduler_kwargs": {"step_size": 1, "gamma": 0.5},
 }
-GPU = {"accelerator": "cuda", "devices": 1}
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 CASES = {
     "a ragged last batch": {},
     "clipping and a scheduler": {**ADAM, **HALVING, "gradient_clip_val": 0.1},
-    "Adam": ADAM,
     "quantiles": {
         **ADAM,
         "likelihood": QuantileRegression([0.1, 0.5, 0.9]),
         "lr_schedule": "cosine",
     },
 }
-# Of the last seven updates, those with the same settings as the one before.
-UPDATES = {"Adam": 7, "clipping and a scheduler": 5}
 
 
-def train(name, accelerator, callbacks=(), **arguments):
-    """Three epochs of two whole batches and one of a single window, with a gap and a covariate."""
+def train(name, accelerator="cpu", callbacks=(), trainer=None, **arguments):
+    """Three epochs of two whole batches and a small one, with a gap and a covariate."""
     y = series().copy()
     y.all_values(copy=False)[40] = float("nan")
     settings = {
@@ -49,42 +50,76 @@ def train(name, accelerator, callbacks=(), **arguments):
         "optimizer_kwargs": {"lr": 0.1},
     }
     settings |= {"PatchTST": {"norm": "batch"}, "Informer": {"factor": 99}}.get(name, {})
-    trainer = {"accelerator": accelerator, "devices": 1, "callbacks": list(callbacks)}
+    trainer = {"accelerator": accelerator, "callbacks": list(callbacks), **(trainer or {})}
     fitted = model(name, trainer=trainer, **settings | arguments)
     known = series(90, "u")
     return fitted.fit(y, future_covariates=known, val_series=y, val_future_covariates=known)
 
 
-@pytest.fixture
+def same_as_eager(make_callbacks, device, **arguments):
+    fast, eager = (
+        train("PatchTST", device, make_callbacks(), fast_path=on, **ADAM, **arguments)
+        for on in (True, False)
+    )
+    close(weights(fast.model), weights(eager.model), 1e-4)
+
+
+@pytest.fixture(autouse=True)
 def replays(monkeypatch):
-    """Lists what was replayed, and lets a CPU replay even the shortest fit."""
-    calls, real = [], _replay.record
-
-    def record(work, device):
-        replay = real(work, device)
-        return lambda: (replay(), calls.append("step" if isinstance(work, partial) else "update"))
-
-    monkeypatch.setattr(_replay, "record", record)
-    monkeypatch.setattr(_module, "_LEAST_CPU_STEPS", 0)
+    """Lists the steps that went through a recording, which even the shortest float32 fit makes."""
+    calls, real = [], ReplayedStep.backward
+    monkeypatch.setattr(ReplayedStep, "backward", lambda self: (real(self), calls.append(id(self))))
+    monkeypatch.setattr(_fast_path, "_FEWEST_REPLAYS", 0)
+    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: False)
     return calls
-
-
-def eagerly(work):
-    with mock.patch.object(ForecastModule, "_can_capture", return_value=False):
-        return work()
 
 
 @pytest.mark.parametrize("case", CASES)
 @devices
-def test_replay_equals_eager_training(name, case, device, replays, monkeypatch):
-    monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
-    eager = eagerly(lambda: train(name, device, **CASES[case]))
+def test_replay_equals_eager_training(name, case, device, replays):
+    eager = train(name, device, fast_path=False, **CASES[case])
+    assert not replays
     replayed = train(name, device, **CASES[case])
-    assert (replays.count("step"), replays.count("update")) == (5, UPDATES.get(case, 0))
+    assert len(replays) == 6
     close(weights(replayed.model), weights(eager.model), 1e-4)
-    forecasts = (m.predict(H, random_state=0).values() for m in (replayed, eager))
-    close(*forecasts, 1e-3)
-    assert replayed.model._replayed is None
+    close(*(m.predict(H, random_state=0).values() for m in (replayed, eager)), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "base", "change", "dtype"),
+    [
+        *((name, {}, {}, dtype) for name in NAMES for dtype in ("float32", "bf16")),
+        *(pytest.param(*variant, "float32", marks=pytest.mark.slow) for variant in VARIANTS),
+    ],
+    ids=label,
+)
+def test_a_cpu_replays_bit_for_bit_with_dropout(kind, base, change, dtype, replays, monkeypatch):
+    def trained():
+        fitted = model(kind, n_epochs=2, **{"dropout": 0.2} | base | change)
+        return weights(fitted.fit(series(), future_covariates=series(90, "u")).model)
+
+    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: dtype == "bf16")
+    monkeypatch.setattr(_steps, "_LEAST_BF16_WORK", 0)
+    monkeypatch.setattr(_tape, "_play", played := mock.Mock(wraps=_tape._play))
+    replayed = trained()
+    monkeypatch.setattr(_steps, "may_replay", lambda _: False)
+    close(replayed, trained(), 0)
+    assert played.call_count == len(replays) - 1 > 2  # The first call records the tape.
+
+
+def test_without_the_fast_path_training_is_eager_unfused_and_in_float32(fit, replays, monkeypatch):
+    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: True)
+    monkeypatch.setattr(_steps, "_LEAST_BF16_WORK", 0)
+    plain = fit(frame(), fast_path=False).module
+    assert not replays
+    assert not plain.trainer.optimizers[0].param_groups[0]["fused"]
+    fast = fit(frame()).module
+    assert replays
+    assert fast.trainer.optimizers[0].param_groups[0]["fused"]
+    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: False)
+    close(weights(plain), weights(fit(frame(), fast_path=False).module), 0)
+    with pytest.raises(ValueError, match="torch_compile"):
+        fit(frame(), fast_path=False, torch_compile=True)
 
 
 def _freeze(encoder, on):
@@ -104,6 +139,10 @@ def _assign_weights(encoder, on):
     weight.data = weight.data * (0.5 if on else 2)
 
 
+def _change_an_attribute(encoder, on):
+    encoder[0].output_norm.eps = 10.0 if on else 1e-5
+
+
 def _hook(encoder, on):
     if on:
         factors = itertools.cycle([0.5, 2.0, 3.0])
@@ -113,188 +152,228 @@ def _hook(encoder, on):
 
 
 @devices
-@pytest.mark.parametrize("change", [_freeze, _evaluate, _drop_everything, _assign_weights, _hook])
-def test_a_callback_may_change_the_network_at_any_step(change, device, replays, monkeypatch):
+@pytest.mark.parametrize(
+    ("hook", "steps"),
+    [
+        ("on_train_batch_start", (4, 8)),
+        ("on_train_epoch_start", (3, 6)),
+        ("on_validation_end", (2, 5)),
+    ],
+)
+@pytest.mark.parametrize(
+    "change", [_freeze, _evaluate, _drop_everything, _assign_weights, _change_an_attribute, _hook]
+)
+def test_a_callback_may_change_the_network(change, hook, steps, device, replays):
     def at_step(trainer, module, *_):
-        if trainer.global_step in (4, 8):
-            change(module.network.architecture.encoder, on=trainer.global_step == 4)
+        if trainer.global_step in steps:
+            change(module.network.architecture.encoder, on=trainer.global_step == steps[0])
 
-    def trained():
-        callback = pl.callbacks.LambdaCallback(on_train_batch_start=at_step)
-        return weights(train("PatchTST", device, [callback], n_epochs=4, **ADAM).model)
+    def make():
+        return [callbacks.LambdaCallback(**{hook: at_step})]
 
-    monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
-    close(trained(), eagerly(trained), 1e-4)
-    assert replays.count("step") == (3 if change is _hook else 5)
+    same_as_eager(make, device, trainer={"val_check_interval": 2, "limit_train_batches": 3})
+    assert bool(replays) == (hook != "on_train_batch_start")
 
 
-def _new_gradient(weight, optimizer):
+class Penalty(callbacks.EarlyStopping):
+    """A harmless class, with a hook of its own that is not."""
+
+    def on_before_backward(self, trainer, module, loss):
+        loss += sum(p.square().sum() for p in module.parameters())
+
+
+def _negate_a_gradient(trainer, module, optimizer):
+    weight = module.network.architecture.head.weight
     weight.grad = -weight.grad
 
 
-def _new_gradient_data(weight, optimizer):
-    weight.grad.data = -weight.grad.data
-
-
-def _no_gradient(weight, optimizer):
-    weight.grad = None
-
-
-def _new_moments(weight, optimizer):
-    optimizer.state.clear()
-
-
-def _gradient_hook(weight, optimizer):
+def _hook_a_gradient(trainer, module):
     factors = itertools.cycle([0.5, -2.0, 3.0])
-    weight.register_hook(lambda gradient: gradient * next(factors))
+    module.network.architecture.head.weight.register_hook(lambda g: g * next(factors))
+
+
+CALLBACKS = {
+    "accumulation": lambda: callbacks.GradientAccumulationScheduler({1: 2, 2: 1}),
+    "averaging": lambda: callbacks.StochasticWeightAveraging(1e-3, swa_epoch_start=2),
+    "a penalty": lambda: Penalty("val_loss", patience=9),
+    "a gradient": lambda: callbacks.LambdaCallback(on_before_optimizer_step=_negate_a_gradient),
+    "a gradient hook": lambda: callbacks.LambdaCallback(on_train_start=_hook_a_gradient),
+    "a copy": lambda: callbacks.LambdaCallback(on_train_epoch_end=lambda _, m: copy.deepcopy(m)),
+}
 
 
 @devices
-@pytest.mark.parametrize(
-    "change", [_new_gradient, _new_gradient_data, _no_gradient, _new_moments, _gradient_hook]
-)
-def test_a_callback_may_change_an_update(change, device, replays, monkeypatch):
-    def before_update(trainer, module, optimizer):
-        if trainer.global_step in (3, 4, 6):
-            change(module.network.architecture.head.weight, optimizer)
-
-    def trained():
-        callback = pl.callbacks.LambdaCallback(on_before_optimizer_step=before_update)
-        return weights(train("PatchTST", device, [callback], n_epochs=4, **ADAM).model)
-
-    monkeypatch.setattr("ts_plugins.darts._module.has_native_bf16", lambda _: False)
-    close(trained(), eagerly(trained), 1e-4)
-    assert {*replays} == {"step", "update"}
+@pytest.mark.parametrize("callback", CALLBACKS)
+def test_a_callback_has_the_effect_that_it_has_eagerly(callback, device):
+    same_as_eager(lambda: [CALLBACKS[callback]()], device, norm="layer")
 
 
-def test_a_cpu_does_not_replay_a_network_of_ones_own(replays, monkeypatch):
-    monkeypatch.setattr(networks.PatchTST, "__module__", "elsewhere")
-    model("PatchTST").fit(series())
-    assert not replays
+def test_harmless_callbacks_leave_one_recording_for_the_whole_fit(monkeypatch):
+    class Declared(pl.Callback):
+        allows_replay = True
+
+        def on_train_batch_end(self, *_):
+            pass
+
+    monkeypatch.setattr(_steps, "ReplayedStep", made := mock.Mock(wraps=ReplayedStep))
+    harmless = [callbacks.EarlyStopping("val_loss", patience=9), callbacks.Timer(), Declared()]
+    harmless += [callbacks.ModelCheckpoint(), callbacks.TQDMProgressBar()]
+    on = {"enable_checkpointing": True, "enable_progress_bar": True}
+    train("PatchTST", callbacks=harmless, trainer=on)
+    assert made.call_count == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "base", "change", "dtype"),
-    [
-        *((name, {}, {}, dtype) for name in NAMES for dtype in ("float32", "bf16")),
-        *(pytest.param(*variant, "float32", marks=pytest.mark.slow) for variant in VARIANTS),
-    ],
-    ids=label,
-)
-def test_a_cpu_replays_bit_for_bit_with_dropout(name, base, change, dtype, replays, monkeypatch):
-    def trained():
-        fitted = model(name, n_epochs=2, **{"dropout": 0.2} | base | change)
-        return weights(fitted.fit(series(), future_covariates=series(90, "u")).model)
+def test_a_global_hook_sees_every_step():
+    seen = []
 
-    monkeypatch.setattr(_module, "has_native_bf16", lambda _: dtype == "bf16")
-    monkeypatch.setattr(_module, "_LEAST_BF16_WORK", 0)
-    monkeypatch.setattr(_tape, "_play", played := mock.Mock(wraps=_tape._play))
-    close(trained(), eagerly(trained), 0)
-    assert played.call_count == len(replays) - 2 > 2  # The first call of each tape records it.
+    def note(layer, *_):
+        if isinstance(layer, networks.PatchTST) and layer.training:
+            seen.append(layer)
+
+    with nn.modules.module.register_module_forward_hook(note):
+        assert train("PatchTST").trainer.global_step == len(seen)
 
 
-@devices
-@pytest.mark.parametrize("rows", [5, 2**21], ids=["deferred", "large"])
-def test_gradients_of_shared_frozen_unused_and_overwritten_layers(device, rows):
-    shared, norm, frozen, unused = (
-        nn.Linear(4, 4),
-        nn.LayerNorm(4),
-        nn.Linear(4, 4),
-        nn.Linear(1, 1),
-    )
-    frozen.weight.requires_grad_(False)
-    layers = nn.Sequential(shared, nn.ReLU(inplace=True), norm, frozen, shared)
-    module = nn.ModuleList([layers, unused]).to(device, torch.float64)
-    x = torch.randn(1, rows, 4, dtype=torch.float64, device=device)
-    gradients = Gradients(module, torch.float64)
-    gradients.compute(lambda: layers(x).square().mean())
-    layers(x).square().mean().backward()
-    expected = {p: p.grad for p in module.parameters() if p.grad is not None}
-    assert set(gradients.values) == set(expected)
-    for parameter, gradient in expected.items():
-        torch.testing.assert_close(gradients.values[parameter], gradient)
-
-
-@devices
-def test_gradients_follow_autocast_and_its_exceptions(device):
-    layers = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8)).to(device)
-    x, dtypes = torch.randn(50, 8, device=device), []
-
-    def loss():
-        with torch.autocast(device, torch.bfloat16):
-            halved = layers[:2](x)
-        exact = layers[2](halved.float())
-        dtypes.append((halved.dtype, exact.dtype))
-        return (exact - x).square().mean()
-
-    gradients = Gradients(layers, torch.bfloat16)
-    gradients.compute(loss)
-    loss().backward()
-    assert dtypes[0] == (torch.bfloat16, torch.float32)
-    for parameter in layers.parameters():
-        close(gradients.values[parameter].cpu(), parameter.grad.cpu(), 0.01)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(("name", "base", "change"), VARIANTS, ids=label)
-def test_every_variant_replays_and_forecasts_as_on_a_cpu(name, base, change, replays):
-    y, known = series(), series(90, "u")
-    fitted = model(name, trainer=GPU, n_epochs=2, **base | change).fit(y, future_covariates=known)
-    assert {*replays} == {"step", "update"}
-    forecast = fitted.predict(H).values()
-    fitted.to_cpu()
-    close(fitted.predict(H).values(), forecast, 1e-3)
-
-
-@pytest.mark.gpu
-def test_steps_between_logs_never_wait_for_the_device(name):
-    def forbid_waiting(trainer, *_):
-        torch.cuda.set_sync_debug_mode("error" if 5 <= trainer.global_step < 10 else "default")
-
-    callback = pl.callbacks.LambdaCallback(on_train_batch_end=forbid_waiting)
-    try:
-        fitted = model(name, trainer={**GPU, "callbacks": [callback]}).fit(series(500))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert fitted.trainer.global_step > 10
+class OwnSGD(torch.optim.SGD):
+    pass
 
 
 @pytest.mark.parametrize(
     "arguments",
     [
         {"loss_fn": torch.nn.L1Loss()},
+        {"likelihood": GaussianLikelihood()},
+        {"optimizer_cls": OwnSGD},
         {"trainer": {"accumulate_grad_batches": 2}},
         {"trainer": {"precision": "32-true"}},
+        {"trainer": {"detect_anomaly": True}},
     ],
-    ids=["loss_fn", "accumulation", "precision"],
+    ids=["loss_fn", "likelihood", "optimiser", "accumulation", "precision", "anomalies"],
 )
-def test_what_a_graph_cannot_hold_runs_eagerly(arguments, replays):
-    model("PatchTST", **arguments).fit(series())
+def test_what_a_recording_cannot_hold_runs_eagerly(arguments, replays):
+    train("PatchTST", **arguments)
     assert not replays
 
 
+@devices
+def test_a_fit_in_a_thread_runs_eagerly(device, replays):
+    with ThreadPoolExecutor(1) as pool:
+        threaded = pool.submit(train, "PatchTST", device).result()
+    assert not replays
+    close(weights(threaded.model), weights(train("PatchTST", device).model), 1e-4)
+
+
+@devices
+def test_a_network_of_ones_own_is_replayed_only_if_its_own_class_allows_it(
+    device, replays, monkeypatch
+):
+    class Allowing(networks.PatchTST):
+        allows_replay = True
+
+    class Silent(Allowing):
+        pass
+
+    for architecture in (Silent, Allowing):
+        monkeypatch.setattr(PatchTSTModel, "architecture", architecture)
+        train("PatchTST", device)
+        assert bool(replays) == (architecture is Allowing)
+
+
+def test_a_layer_of_ones_own_in_our_network_is_not_replayed(replays):
+    class Own(nn.Identity):
+        pass
+
+    fitted = model("PatchTST", n_epochs=0).fit(series())
+    fitted.model.network.architecture.ema = Own()
+    fitted.fit(series(), epochs=1)
+    assert not replays
+
+
+def _fail_to_record(monkeypatch, device, error):
+    """Make the step fail while it is being recorded, and only then."""
+    real = networks.PatchTST.forecast
+
+    def forecast(self, x):
+        if device == "cpu" and torch._C._len_torch_dispatch_stack():
+            raise error
+        if device == "cuda" and torch.cuda.is_current_stream_capturing():
+            if isinstance(error, torch.OutOfMemoryError):
+                raise error
+            x.past_target.sum().item()  # Waiting for the device invalidates the capture.
+        return real(self, x)
+
+    monkeypatch.setattr(networks.PatchTST, "forecast", forecast)
+
+
+@devices
+def test_a_failed_recording_warns_once_and_training_goes_on(device, monkeypatch):
+    again = callbacks.LambdaCallback(on_train_epoch_start=lambda *_: None)
+    eager = train("PatchTST", device, fast_path=False)
+    _fail_to_record(monkeypatch, device, RuntimeError("cannot be recorded"))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fallen = train("PatchTST", device, [again])
+    assert sum("fast_path=False" in str(each.message) for each in caught) == 1
+    close(weights(fallen.model), weights(eager.model), 1e-4)
+    if device == "cuda":
+        assert torch.cuda.current_stream() == torch.cuda.default_stream()
+        assert torch.rand(2, device=device).isfinite().all()
+
+
+@devices
+def test_running_out_of_memory_while_recording_raises(device, monkeypatch):
+    _fail_to_record(monkeypatch, device, torch.OutOfMemoryError("CUDA out of memory"))
+    with pytest.raises(torch.OutOfMemoryError, match="batch_size") as caught:
+        train("PatchTST", device)
+    assert is_oom_error(caught.value)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_graph_warms_up_is_captured_once_and_restores_the_stream(fails, monkeypatch):
+    """Against a stand-in for `torch.cuda`, whose `graph` leaves its stream current on failure."""
+    cuda, streams, ran_on = mock.MagicMock(), ["main"], []
+    cuda.stream.return_value.__enter__.side_effect = lambda: streams.append("side")
+    cuda.stream.return_value.__exit__.side_effect = lambda *_: streams.__delitem__(slice(1, None))
+    cuda.graph.side_effect = lambda *_, **__: (streams.append("side"), nullcontext())[1]
+    monkeypatch.setattr(_graph, "torch", mock.Mock(cuda=cuda))
+    monkeypatch.setattr(_graph, "_capture_stream", lambda _: mock.Mock())
+
+    def work():
+        ran_on.append(streams[-1])
+        return 1 / (not (fails and len(ran_on) == 2))
+
+    graph = _graph.Graph(work, torch.device("cuda", 0))
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+        assert [graph() for _ in range(4)] == [1] * 4
+    assert (ran_on, streams) == (["side", "side"], ["main"])
+    assert cuda.CUDAGraph().replay.call_count == (0 if fails else 3)
+    assert cuda.default_generators[0].graphsafe_set_state.called == fails
+
+
+@devices
+@pytest.mark.parametrize("fitted", [False, True])
+def test_no_recording_outlives_a_fit_or_a_search(device, fitted, replays):
+    tuned = model("PatchTST", trainer={"accelerator": device})
+    gc.collect()
+    gc.disable()
+    try:
+        if fitted:
+            tuned.fit(series())
+        tuned.lr_find(series(), num_training=12)
+        tuned.scale_batch_size(series(), max_trials=2)
+        assert replays
+        assert not [x for x in gc.get_objects() if type(x) is ReplayedStep]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.every_architecture
 def test_gather_and_loss_read_nothing_back_from_the_device(name):
-    module = train(name, "cpu", **CASES["quantiles"]).model
+    module = train(name, **CASES["quantiles"]).model
     store = module.trainer.datamodule.train_dataset.store.near(torch.device("meta"))
-    loss = module.to("meta").loss(store.gather(torch.arange(5, device="meta")))
+    loss = module.to("meta").steps.loss(store.gather(torch.arange(5, device="meta")))
     loss.backward()
     assert loss.shape == ()
-
-
-@pytest.mark.gpu
-def test_default_settings_replay_in_bf16_and_free_the_device(name, replays):
-    def fit():
-        y = series(400, noise=0.01)
-        fitted = model(name, n_epochs=None, trainer=GPU).fit(y[:-H])
-        close(fitted.predict(H).values(), y[-H:].values(), 0.2)
-        return fitted
-
-    fit()  # Libraries keep their workspaces.
-    before = torch.cuda.memory_allocated()
-    fitted = fit()
-    assert replays
-    assert fitted.model._replayed is None
-    assert torch.cuda.memory_allocated() - before < 2**27
 
 
 def test_the_running_average_stands_in_for_the_weights_and_steps_back():
@@ -304,8 +383,8 @@ def test_the_running_average_stands_in_for_the_weights_and_steps_back():
         weight.data.fill_(step)
         average.update()
         expected += max(0.5, 5 / (step + 4)) * (step - expected)
-    average.show()
-    average.show()
+    average.swap_in()
+    average.swap_in()
     assert weight.item() == pytest.approx(expected)
-    average.hide()
+    average.swap_out()
     assert weight.item() == 11

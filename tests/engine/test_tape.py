@@ -2,13 +2,15 @@
 
 import gc
 import weakref
+from functools import partial
 from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
-from ts_plugins.engine import Gradients, ReplayedStep, _tape
+from ts_plugins.engine import ReplayedStep, _tape
+from ts_plugins.engine._replay import _forward_and_backward
 
 
 class Function(nn.Linear):
@@ -34,12 +36,12 @@ def steps(build, wrap):
     """The gradients and buffers after each of five batches, and how often Python ran the layer."""
     torch.manual_seed(0)
     layer, x, results = build(), torch.empty(3, 6, 4), []
-    gradients, loss = Gradients(layer, None), mock.Mock(side_effect=lambda: layer(x).sin().sum())
-    step = wrap(lambda: gradients.compute(loss))
+    loss = mock.Mock(side_effect=lambda _: layer(x).sin().sum())
+    step = wrap(partial(_forward_and_backward, loss, None, list(layer.parameters())))
     for _ in range(5):
         x.normal_()
-        step()
-        results += [t.clone() for t in (*gradients.values.values(), *layer.buffers())]
+        _, gradients = step()
+        results += [t.clone() for t in (*gradients, *layer.buffers())]
     return results, loss.call_count
 
 
@@ -57,10 +59,10 @@ def test_large_work_is_not_kept(monkeypatch):
 
 def test_a_tape_is_freed_with_its_step_and_needs_no_collector():
     layer = nn.Linear(1, 1)
-    step = ReplayedStep(Gradients(layer, None), lambda ids: layer(ids.float()).sum())
+    step = ReplayedStep(layer, lambda ids: layer(ids.float()).sum(), 1)
     for _ in range(3):
         step(torch.arange(1))
-    tape = weakref.ref(step.replay)
+    tape = weakref.ref(step.recording)
     gc.disable()
     try:
         del step

@@ -14,8 +14,8 @@ from statsmodels.datasets import co2, elec_equip
 
 from tests.helpers import H, close, config_fields, forecaster, frame, model, series
 from ts_plugins.explain import diagnose
+from ts_plugins.fitting.periods import main_period
 from ts_plugins.networks.layers.linear_skip import _PACE
-from ts_plugins.periods import main_period
 
 Y = series(500, "a")
 

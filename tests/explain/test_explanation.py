@@ -22,6 +22,8 @@ DETAILS = {
     "ITransformer": {"attention between columns"},
 }
 
+pytestmark = pytest.mark.every_architecture
+
 
 @pytest.mark.parametrize("quantiles", [None, (0.1, 0.5, 0.9)])
 def test_the_parts_add_up_to_the_forecast_and_leave_no_trace(fit, name, quantiles):

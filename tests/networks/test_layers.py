@@ -9,12 +9,12 @@ from torch.testing import assert_close
 from ts_plugins.networks._configs import HeadsConfig
 from ts_plugins.networks._surround import period_smoother
 from ts_plugins.networks.layers.attention import Attention, CrossBlock, SelfBlock
-from ts_plugins.networks.layers.decomposition import Decomposition, SeasonalNorm, along_time
+from ts_plugins.networks.layers.decomposition import Decomposition, SeasonalNorm
 from ts_plugins.networks.layers.dropout import Dropout
 from ts_plugins.networks.layers.ema import GatedEMA
 from ts_plugins.networks.layers.embedding import CircularConv, Patches, sinusoid
-from ts_plugins.networks.layers.linear import Linear
 from ts_plugins.networks.layers.normalisation import bridge
+from ts_plugins.networks.layers.routes import Linear, along_time
 from ts_plugins.networks.layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 lengths = pytest.mark.parametrize("n", [1, 2, 7, 20])

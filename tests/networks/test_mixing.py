@@ -252,7 +252,7 @@ def test_volatility(n):
 
 def test_rotation():
     x, positions = torch.randn(1, 5, 12), 10 * torch.rand(1, 5)
-    rotated = rotate(x, 2, turns(positions, 2, x))
+    rotated = rotate(x, 2, turns(positions, 2, x.shape[-1], x.dtype))
     for t, head, i in np.ndindex(5, 2, 3):
         pair = [6 * head + i, 6 * head + i + 3]
         turn = torch.exp(1j * positions[0, t] / 10_000 ** (2 * i / 6))
@@ -262,7 +262,7 @@ def test_rotation():
 
 def test_rotary_scores_depend_on_distances_alone_and_values_are_not_rotated():
     layer, (q, k), times = RotaryAttention(2), torch.randn(2, 1, 6, 8), 5 * torch.rand(1, 6)
-    at, later = (turns(times + delay, 2, q) for delay in (0, 3.7))
+    at, later = (turns(times + delay, 2, q.shape[-1], q.dtype) for delay in (0, 3.7))
     assert_close(layer.weights(q, k, at=(at, at)), layer.weights(q, k, at=(later, later)))
     assert not torch.allclose(layer.weights(q, k, at=(at, at)), layer.weights(q, k, at=(later, at)))
     assert_close(layer(q, k, torch.ones(1, 6, 8), at=(at, at)), torch.ones(1, 6, 8))

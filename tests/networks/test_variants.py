@@ -12,6 +12,8 @@ from ts_plugins.networks import Shapes, Surround
 
 variants = pytest.mark.parametrize(("name", "base", "change"), VARIANTS, ids=label)
 
+pytestmark = pytest.mark.every_architecture
+
 
 def surrounded(name, config, L=12, H=4):
     """A network with every kind of input, and a batch for it with gaps."""
@@ -54,11 +56,18 @@ def test_every_argument_changes_the_forecast(name, base, change):
 
 
 @variants
-def test_the_shortcuts_of_a_forecast_change_neither_it_nor_its_inputs(name, base, change):
+def test_a_forecast_overwrites_neither_its_inputs_nor_what_a_hook_saw(name, base, change):
     net, batch = surrounded(name, {**base, "d_model": 16, **change})
     expected, before = net.eval()(*batch).output, copy.deepcopy(batch)
-    with torch.inference_mode():
+    seen = []
+
+    def keep(layer, inputs, output):
+        if isinstance(output, torch.Tensor):
+            seen.append((output, output.clone()))
+
+    with torch.inference_mode(), torch.nn.modules.module.register_module_forward_hook(keep):
         torch.testing.assert_close(net(*batch).output, expected)
+    assert all(torch.equal(*pair) for pair in seen)
     torch.testing.assert_close(batch, before, rtol=0, atol=0, equal_nan=True)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from darts.utils.likelihood_models.torch import QuantileRegression
 
 from tests.helpers import NAMES, H, config_fields, forecaster, frame, model, panel, series
-from ts_plugins.darts._schema import FORMAT_VERSION
+from ts_plugins.darts._formats import FORMAT_VERSION
 
 FOLDER = Path(__file__).resolve().parent
 OPTIONS = {"cycle_length": 5, "mode_select": "random", "modes": 2, "d_model": 4}

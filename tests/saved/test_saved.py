@@ -2,25 +2,54 @@
 
 import json
 
+import numpy as np
 import pytest
 from sktime.base import load
 
-from tests.helpers import close, frame, panel, series
+from tests.helpers import H, close, frame, panel, series
 from tests.saved.make import FOLDER, forecast_darts, forecast_sktime
 from ts_plugins.darts import NetworkModel
-from ts_plugins.darts._schema import FORMAT_VERSION
+
+pytestmark = [
+    pytest.mark.every_architecture,
+    pytest.mark.parametrize("folder", sorted(FOLDER.glob("format*")), ids=lambda path: path.name),
+]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_saved_model_forecasts_as_it_did_and_trains_on(name, version):
-    folder = FOLDER / f"format{version}"
-    expected = json.loads((folder / "forecasts.json").read_text())[name]
+def expected(folder, name):
+    return json.loads((folder / "forecasts.json").read_text())[name]
 
+
+def test_a_saved_darts_model_forecasts_as_it_did_and_trains_on(name, folder):
     darts = NetworkModel.load(folder / f"{name}.pt")
-    close(forecast_darts(darts), expected["darts"], 1e-2)
-    darts.fit(darts.training_series, series(30, "p"), series(40, "u"))
-    assert forecast_darts(darts) != expected["darts"]
+    loaded = forecast_darts(darts)
+    close(loaded, expected(folder, name)["darts"], 1e-2)
+    darts.save("again.pt")
+    close(forecast_darts(NetworkModel.load("again.pt")), loaded, 0)
 
+    def error():
+        median = darts.predict(H, y[:-H], predict_likelihood_parameters=True).values()[:, 1::3]
+        return np.abs(median - y[-H:].values()).mean()
+
+    y = (100 * series(30, period=4)).with_static_covariates(darts.static_covariates)
+    before = error()
+    darts.fit(y, series(30, "p"), series(40, "u"), epochs=60)
+    assert error() < 0.8 * before
+
+
+def test_a_new_model_takes_saved_weights(name, folder):
+    saved = NetworkModel.load(folder / f"{name}.pt")
+    fresh = saved.untrained_model()
+    fresh.load_weights(folder / f"{name}.pt")
+    data = saved.training_series, saved.past_covariate_series, saved.future_covariate_series
+    forecast = fresh.predict(H, *data, predict_likelihood_parameters=True)
+    close(forecast.values(), forecast_darts(saved), 0)
+
+
+def test_a_saved_sktime_forecaster_forecasts_as_it_did_and_trains_on(name, folder):
     sktime = load(folder / f"{name}.zip")
-    close(forecast_sktime(sktime), expected["sktime"], 1e-4)
-    assert sktime.update(panel([frame(30)] * 2)).cutoff[0] == frame(30).index[-1]
+    close(forecast_sktime(sktime), expected(folder, name)["sktime"], 1e-4)
+    y = panel([frame(30)] * 2)
+    frozen = forecast_sktime(load(folder / f"{name}.zip").update(y, update_params=False))
+    assert sktime.update(y).cutoff[0] == frame(30).index[-1]
+    assert np.abs(np.subtract(forecast_sktime(sktime), frozen)).max() > 1e-5

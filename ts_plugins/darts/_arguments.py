@@ -1,55 +1,9 @@
-"""The arguments that do not belong to an architecture."""
+"""The arguments that only the Darts models have."""
 
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, InitVar, dataclass
-from typing import Any, Literal
-
-from ..arguments import Count, Magnitude, Positive, Rate
-
-
-def default_learning_rate(width: int) -> float:
-    """Adam moves a token's features in proportion to their number, so wide networks go slowly."""
-    return min(3e-3, 0.1 / width)
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class TrainingConfig:
-    """
-    Parameters
-    ----------
-    n_epochs : int or None
-        Train on all the data for exactly this many epochs. With None the model decides: it stops
-        when its error on the validation series, or else on the newest windows, stops falling, and
-        keeps its best weights.
-    batch_size : int
-        Windows in a training step.
-    loss : {"mse", "mae", "mse_mae"}
-        Loss of a point forecast, in units of each series' and column's standard deviation.
-        "mse_mae" is MSE + 0.5 MAE.
-    weight_averaging : float
-        Rate of a running average of the weights, which validation and forecasts use. 0 is none.
-    lr_schedule : {"constant", "cosine"}
-        How the learning rate moves from step to step after the warm-up.
-    warmup_steps : int
-        Steps over which the learning rate rises from zero.
-    gradient_clip_val : float or None
-        Clip the gradients to this norm.
-    torch_compile : bool
-        Compile the training step. That takes tens of seconds, so it suits long runs.
-    random_state : int or None
-        Seed of the weights, the batch order, dropout and sampling.
-    """
-
-    n_epochs: Count | None = None
-    batch_size: Positive = 32
-    loss: Literal["mse", "mae", "mse_mae"] = "mae"
-    weight_averaging: Rate = 0.01
-    lr_schedule: Literal["constant", "cosine"] = "constant"
-    warmup_steps: Count = 0
-    gradient_clip_val: Magnitude | None = None
-    torch_compile: bool = False
-    random_state: Any = None
+from typing import Any
 
 
 # Darts keeps these itself, some behind read-only properties, so they are not stored as fields.
@@ -69,7 +23,8 @@ class DartsKeywords:
     likelihood : TorchLikelihood or None
         Forecast this distribution instead of a point. It replaces `loss`.
     loss_fn : torch.nn.Module or None
-        A loss of your own, which sees the data's units. It replaces `loss`.
+        A loss of your own, which sees the data's units. It replaces `loss`, and does nothing with a
+        `likelihood`.
     torch_metrics : torchmetrics.Metric, a collection of them, or None
         Metrics to log in training and validation. They see the data's units.
     optimizer_cls : type or None
@@ -79,11 +34,11 @@ class DartsKeywords:
     lr_scheduler_cls : type or None
         A PyTorch scheduler, in place of `lr_schedule` and `warmup_steps`.
     lr_scheduler_kwargs : dict or None
-        Its arguments.
+        Its arguments. They do nothing without `lr_scheduler_cls`.
     add_encoders : dict or None
         Covariates to generate from the time index, such as ``{"cyclic": {"future": ["hour"]}}``.
     pl_trainer_kwargs : dict or None
-        Arguments of the Lightning ``Trainer``. A `precision` given here replaces the fast path's.
+        Arguments of the Lightning ``Trainer``. A `precision` given here turns `fast_path` off.
     nr_epochs_val_period : int
         Epochs between validations.
     enable_finetuning : bool, dict or None

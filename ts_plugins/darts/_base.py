@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import os
-import warnings
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, ClassVar
 
-from darts.models.forecasting.torch_forecasting_model import (
-    DEFAULT_DARTS_FOLDER,
-    MixedCovariatesTorchModel,
-)
+from darts.models.forecasting.torch_forecasting_model import DEFAULT_DARTS_FOLDER
 from darts.utils.serialization import add_safe_globals
 
 from ..arguments import Count, Positive, Rule, check, document, plain, values_of
+from ..fitting.config import TrainingConfig
 from ..networks import Network, SurroundConfig
-from ._arguments import DartsKeywords, TrainingConfig
+from ._arguments import DartsKeywords
 from ._inference import Inference
 from ._likelihoods import FAMILIES
 from ._module import ForecastModule
 from ._persistence import Persistence
+from ._training import Training
 
 _LENGTHS = {
     "input_chunk_length": Positive,
@@ -33,7 +32,7 @@ _LIKELIHOOD = Rule(
 
 
 @dataclass(eq=False, repr=False)
-class NetworkModel(Inference, Persistence, SurroundConfig, TrainingConfig, DartsKeywords):
+class NetworkModel(Training, Inference, Persistence, SurroundConfig, TrainingConfig, DartsKeywords):
     """The base of every Darts model here, and of your own.
 
     Declare a model as a dataclass that inherits a network's config and names the network::
@@ -60,16 +59,14 @@ class NetworkModel(Inference, Persistence, SurroundConfig, TrainingConfig, Darts
             raise ValueError(
                 "`lr_scheduler_cls` replaces `lr_schedule` and `warmup_steps`. Choose one."
             )
+        if self.torch_compile and not self.fast_path:
+            raise ValueError("`fast_path=False` trains eagerly, so it excludes `torch_compile`.")
         given["work_dir"] = os.fspath(given["work_dir"] or os.path.abspath(DEFAULT_DARTS_FOLDER))
-        with warnings.catch_warnings():  # Darts would add warning filters for good.
-            MixedCovariatesTorchModel.__init__(self, **self._extract_torch_model_params(**given))
-        # From Darts' copy of the arguments, so that training changes none of the user's objects.
-        module = self._extract_pl_module_params(**self.model_params)
+        module = self._initialise(given, self.use_static_covariates)
         module["use_reversible_instance_norm"] = None  # `Surround` does this.
         self.pl_module_params = {k: plain(x) for k, x in module.items() if x is not None}
-        self._considers_static_covariates = self.use_static_covariates
 
-    def _create_model(self, train_sample: Any) -> ForecastModule:
+    def _new_module(self) -> ForecastModule:
         return ForecastModule(
             self.architecture,
             values_of(self, self.architecture.config_class),
@@ -83,19 +80,19 @@ class NetworkModel(Inference, Persistence, SurroundConfig, TrainingConfig, Darts
     def supports_static_covariates(self) -> bool:
         return True
 
-    @property
-    def _ckpt_skipped_params(self) -> list[str]:
+    def _arguments_of_training(self) -> list[str]:
         """The arguments that may differ between a saved model and one that takes its weights."""
         training = [field.name for field in fields(TrainingConfig)]
-        return [*super()._ckpt_skipped_params, *training, "dropout", "period_smoothing"]
+        return [*training, "dropout", "period_smoothing"]
 
     def to_onnx(self, path: str | os.PathLike | None = None, quantize: bool = False) -> None:
         """Export one chunk's forecast, from raw values to raw values, as one ONNX file.
 
-        It needs the ``onnx`` extra. With `quantize`, the architecture's weights are stored as INT8.
+        It needs the ``onnx`` extra. A failure leaves an earlier file as it was.
+         With `quantize`, the architecture's weights are stored as INT8.
         """
         from ._onnx import export
 
         if self.model is None:
             raise ValueError("Call `fit` before `to_onnx`.")
-        export(self, self._default_save_path() + ".onnx" if path is None else path, quantize)
+        export(self, Path(self._default_path(".onnx") if path is None else path), quantize)

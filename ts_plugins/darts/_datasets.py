@@ -6,14 +6,17 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 from darts.utils.data import TorchInferenceDataset, TorchTrainingDataset
 from darts.utils.data.torch_datasets.utils import TorchInferenceSample, TorchTrainingSample
+from torch.utils.data import DataLoader
 
 from ..engine import Selection, Windows
-from ._reading import ARGUMENTS, Reading, time_at
-
-_NEWEST_SHARE = 0.2
+from ..fitting.windows import Sample, WindowSet, draw, sample_size, split
+from ..networks import Shapes
+from . import _seams
+from ._reading import Reading, time_at
 
 
 def from_stock(batch: Any) -> Windows:
@@ -33,6 +36,13 @@ def from_stock(batch: Any) -> Windows:
     )
 
 
+def sample_of(dataset: TorchTrainingDataset, shapes: Shapes) -> Sample:
+    """A bounded sample of a custom dataset, read as one series with its newest windows first."""
+    places = draw(len(dataset), sample_size(shapes))
+    windows = from_stock(_seams.stack([dataset[int(i)] for i in places]))
+    return Sample.of(windows, *split(np.zeros_like(places), -places, horizon=1))
+
+
 class _Indexed:
     """A list of windows in a store. Indexed one at a time, it gives Darts' own samples."""
 
@@ -40,8 +50,6 @@ class _Indexed:
         super().__init__()
         self.reading, self.store = reading, reading.store()
         self.ids = np.arange(len(self.store.origins))
-        self.series_of = self.store.series.numpy()
-        self.steps = np.concatenate(reading.origins)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -90,74 +98,90 @@ class TrainingWindows(_Indexed, TorchTrainingDataset):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self.ids = np.lexsort((-self.steps, self.series_of))
-        if self.store.latest is not None:
-            self.ids = self.ids[self._teachable()[self.ids]]
-        if not len(self.ids):
+        self.switch_to(WindowSet.teachable(self.store))
+        if not len(self):
             raise ValueError(
                 "No window has an observed target both in its context and in its horizon. Pass "
                 "series with more observations, or lower `input_chunk_length`."
             )
 
-    def _teachable(self) -> np.ndarray:
-        store, (L, H, shift, _) = self.store, self.reading.lengths
-        observed = ~store.rows[:, store.columns["target"]].isnan().all(1)
-        seen, origins = np.append(0, observed.numpy().cumsum()), store.origins.numpy()
-        return (seen[origins] > seen[origins - L]) & (
-            seen[origins + shift + H] > seen[origins + shift]
-        )
-
     def __getitem__(self, index: int) -> TorchTrainingSample:
         w, inputs = self._arrays(index)
         return TorchTrainingSample(**inputs, future_target=w.future_target, sample_weight=w.weight)
 
-    def rows(self) -> dict[str, torch.Tensor]:
-        """(rows, columns) of each role, for the training statistics."""
-        pieces = self.reading.pieces
-        rows = {r: np.concatenate([p.read for p in pieces[r]]) for r in pieces if r != "weight"}
-        for role, values in rows.items():
-            if (unseen := np.isnan(values).all(0)).any():
-                raise ValueError(
-                    f"Column {self.reading.schema.columns[role][unseen.argmax()]!r} of "
-                    f"`{ARGUMENTS[role]}` has no observation. Leave it out."
-                )
-        if (statics := self.reading.statics) is not None:
-            rows["static"] = statics.reshape(-1, statics.shape[-1])
-        return {role: torch.from_numpy(values) for role, values in rows.items()}
+    @property
+    def windows(self) -> WindowSet:
+        """The windows that the dataset offers."""
+        return WindowSet(self.store, self.ids)
 
-    def with_ids(self, ids: np.ndarray) -> Self:
+    def switch_to(self, windows: WindowSet) -> None:
+        """Offer other windows of the same store from now on."""
+        self.ids = windows.ids
+
+    def restricted_to(self, windows: WindowSet) -> Self:
         """A dataset of other windows in the same store."""
         other = copy.copy(self)
-        other.ids = ids
+        other.switch_to(windows)
         return other
 
-    def sample(self, most: int) -> Self:
-        """At most this many windows. They are drawn, as even spacing could lock onto a season."""
-        drawn = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
-        return self.with_ids(self.ids[np.sort(drawn)])
+    def read_like(self, other: "TrainingWindows") -> "TrainingWindows":
+        """These windows with the other's order of columns and its origin of time."""
+        mine, schema = self.reading, other.reading.schema
+        if mine.schema == schema:
+            return self
+        return TrainingWindows(Reading(schema, mine.roles, mine.origins, mine.lengths, True))
 
-    def split(self) -> tuple[np.ndarray, np.ndarray]:
-        """Masks of the older and of the newest windows; the same ones if there are too few.
 
-        Where the data allows, no target of an older window is also one of the newest windows'.
-        """
-        series, steps = self.series_of[self.ids], self.steps[self.ids]
-        _, starts, member, counts = np.unique(
-            series, return_index=True, return_inverse=True, return_counts=True
-        )
-        newest = (np.arange(len(self)) - starts[member] + 0.5) / counts[member] < _NEWEST_SHARE
-        if not newest.any():
-            return ~newest, ~newest
-        border = np.minimum.reduceat(np.where(newest, steps, np.iinfo(steps.dtype).max), starts)
-        apart = steps + self.store.horizon <= border[member]
-        return apart if 2 * apart.sum() >= (~newest).sum() else ~newest, newest
+class Batches(pl.LightningDataModule):
+    """The loaders of a fit. Lightning's tuner varies `batch_size`."""
+
+    def __init__(
+        self,
+        training: TrainingWindows,
+        validation: TrainingWindows | None,
+        loader: dict[str, Any],
+        val_batch_size: int,
+    ) -> None:
+        super().__init__()
+        self.train_dataset, self.val_dataset = training, validation
+        self.loader = {"shuffle": True, **loader}
+        self.batch_size, self.val_batch_size = self.loader.pop("batch_size"), val_batch_size
+
+    def train_dataloader(self) -> DataLoader:
+        return DataLoader(self.train_dataset, self.batch_size, **self.loader)
+
+    def val_dataloader(self) -> DataLoader | list:
+        if self.val_dataset is None:
+            return []
+        collate = self.loader["collate_fn"]
+        return DataLoader(self.val_dataset, self.val_batch_size, collate_fn=collate)
+
+    def teardown(self, stage: str) -> None:
+        for dataset in filter(None, (self.train_dataset, self.val_dataset)):
+            dataset.store.release()
 
 
 class InferenceWindows(_Indexed, TorchInferenceDataset):
     """The windows of a forecast or a backtest, in order."""
 
-    # Set once the model has taken charge of the dataset, and so of what its samples leave out.
-    claimed = False
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self.series_of, self.steps = self.store.series.numpy(), np.concatenate(reading.origins)
+        self.claimed = False
+
+    def claim(self) -> None:
+        """Say that the model gathers these windows itself, and so sees what samples leave out."""
+        self.claimed = True
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The fitted names of each role's columns."""
+        return self.reading.schema.columns
+
+    def channel(self, column: int) -> int:
+        """The place among the model's targets of a column of the first series."""
+        order = self.reading.pieces["target"][0].order
+        return order.index(column) if order else column
 
     def start_time(self, index: int) -> Any:
         """When a window's forecast starts."""

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from darts import TimeSeries
+from darts.utils.likelihood_models.base import Likelihood
 from darts.utils.utils import generate_index
 from pandas.tseries.offsets import Day, Tick
 
 from ._datasets import InferenceWindows
+from ._seams import series_like, time_index
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = Day().nanos
@@ -31,9 +34,10 @@ class Lazy(Sequence):
         return [self.item(i) for i in chosen] if isinstance(chosen, range) else self.item(chosen)
 
 
-def in_callers_order(values: np.ndarray, dataset: InferenceWindows) -> np.ndarray:
-    """Check (N, n, C or C P, samples) forecasts, and give each series its own column order back."""
-    reading = dataset.reading
+def in_callers_order(batches: list[torch.Tensor], dataset: InferenceWindows) -> np.ndarray:
+    """Batches of (paths, B, n, columns) -> (N, n, columns, paths), checked and in each series' own
+    order of columns."""
+    reading, values = dataset.reading, torch.cat(batches, 1).permute(1, 2, 3, 0).numpy()
     if not np.isfinite(values).all():
         window = np.argwhere(~np.isfinite(values))[0, 0]
         raise FloatingPointError(
@@ -66,7 +70,7 @@ class _Axes:
 
     def around(self, series: TimeSeries, row: int, length: int) -> tuple[pd.Index, int]:
         """An axis with `length` steps from the time of a row, and that time's place on it."""
-        index, freq, place, spare = series._time_index, series.freq, 0, 0
+        index, freq, place, spare = time_index(series), series.freq, 0, 0
         time: Any = index[row] if series.has_range_index else index.asi8[row].item()
         if isinstance(freq, Tick | Day) and freq.nanos <= _DAY:
             step = freq.nanos // _NANOSECONDS[index.unit]
@@ -80,12 +84,10 @@ class _Axes:
         return axis, place
 
 
-def as_series(values: np.ndarray, dataset: InferenceWindows, likelihood: Any) -> list[TimeSeries]:
-    """One series for each window; with a `likelihood`, of its parameters.
-
-    The constructor's checks take far longer than the forecast, so each result is a shallow copy of
-    its checked input with other times and values.
-    """
+def as_series(
+    values: np.ndarray, dataset: InferenceWindows, likelihood: Likelihood | None
+) -> list[TimeSeries]:
+    """One series for each window; with a `likelihood`, of its parameters."""
     reading, n = dataset.reading, values.shape[1]
     axes = _Axes()
     forecasts: list[TimeSeries] = []
@@ -99,14 +101,6 @@ def as_series(values: np.ndarray, dataset: InferenceWindows, likelihood: Any) ->
                 axis[:n], values[len(forecasts)], components=names, metadata=series.metadata
             )
         for step in (origins + (place + lead - first)).tolist():
-            forecast = object.__new__(TimeSeries)
-            vars(forecast).update(
-                vars(template),
-                _time_index=axes.part(axis, step, n),
-                _values=values[len(forecasts)].astype(series.dtype, copy=False),
-                _attrs=dict(template._attrs),
-                _start_time=None,
-                _end_time=None,
-            )
-            forecasts.append(forecast)
+            rows = values[len(forecasts)].astype(series.dtype, copy=False)
+            forecasts.append(series_like(template, axes.part(axis, step, n), rows))
     return forecasts

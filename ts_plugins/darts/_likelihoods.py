@@ -5,7 +5,7 @@ Each row of the table turns those into the raw outputs that the Darts likelihood
 """
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -44,21 +44,32 @@ class Family(NamedTuple):
     outputs: Callable[..., tuple[Tensor, ...]] | None = None  # None: the network's own outputs
 
 
+# A half-normal's sigma over its mean, which is about the square root of pi / 2.
+_HALF_NORMAL_SIGMA = 1.25
+# With this factor, a Weibull whose spread is about half its level starts as an exponential.
+_WEIBULL_SPREAD = 3
+# A negative binomial with no dispersion at all would need infinitely many trials.
+_LEAST_DISPERSION = 1e-5
+
 _LOCATION_SCALE = Family(_REAL, lambda m, s: (m, _raw(s)))
 _Type = LikelihoodType
-FAMILIES: dict[Any, Family] = {
+FAMILIES: dict[LikelihoodType, Family] = {
     _Type.Quantile: Family(_REAL),
     _Type.Gaussian: _LOCATION_SCALE,
     _Type.Laplace: _LOCATION_SCALE,
     _Type.Cauchy: _LOCATION_SCALE,
     _Type.Gumbel: _LOCATION_SCALE,
     _Type.Exponential: Family(_NOT_NEGATIVE, lambda m: (_raw(1 / m),)),
-    _Type.HalfNormal: Family(_NOT_NEGATIVE, lambda m: (_raw(1.25 * m),)),
+    _Type.HalfNormal: Family(_NOT_NEGATIVE, lambda m: (_raw(_HALF_NORMAL_SIGMA * m),)),
     _Type.Gamma: Family(_POSITIVE, lambda m, s: (_raw((m / s) ** 2), _raw(m / s / s))),
     _Type.LogNormal: Family(_POSITIVE, lambda m, s: (m.log(), _raw((s / m).log1p()))),
-    _Type.Weibull: Family(_POSITIVE, lambda m, s: (_raw(m), _raw(1 / (3 * s / m).log1p()))),
+    _Type.Weibull: Family(
+        _POSITIVE, lambda m, s: (_raw(m), _raw(1 / (_WEIBULL_SPREAD * s / m).log1p()))
+    ),
     _Type.Poisson: Family(_RATE, lambda m: (_raw(m),)),
-    _Type.NegativeBinomial: Family(_COUNT, lambda m, s: (_raw(m), _raw((s / m) ** 2 + 1e-5))),
+    _Type.NegativeBinomial: Family(
+        _COUNT, lambda m, s: (_raw(m), _raw((s / m) ** 2 + _LEAST_DISPERSION))
+    ),
     _Type.Geometric: Family(_COUNT, lambda m: (-m.log(),)),
     _Type.Bernoulli: Family(_BINARY),
     _Type.ContinuousBernoulli: Family(_UNIT),

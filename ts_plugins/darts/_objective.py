@@ -1,11 +1,10 @@
 """From the network's outputs to forecasts in the data's units, and to the loss."""
 
 import math
-from typing import Any
 
 import torch
 from darts.utils.likelihood_models.base import LikelihoodType
-from darts.utils.likelihood_models.torch import QuantileRegression
+from darts.utils.likelihood_models.torch import QuantileRegression, TorchLikelihood
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
@@ -14,7 +13,15 @@ from ..networks import Forecast
 from ..networks.layers.normalisation import reciprocal
 from ._likelihoods import FAMILIES, Family
 
+# Stands in for zero where a value must be positive.
 _TINY = 1e-20
+# A spread is at least this share of the starting error, and this share of a positive level.
+_LEAST_SPREAD, _LEAST_RELATIVE_SPREAD = 1e-3, 1e-6
+# A positive level bends away from zero within this share of the window's scale, and stays above
+# this share of that bend.
+_BEND, _LEAST_LEVEL = 0.25, 1e-4
+# The weight of the absolute error in the loss "mse_mae".
+_MAE_WEIGHT = 0.5
 _SOFTPLUS_OF_ONE = math.log(math.e - 1)
 
 
@@ -26,7 +33,7 @@ class Objective(nn.Module):
     levels: Tensor
     normal_scores: Tensor
 
-    def __init__(self, horizon: int, loss: str, likelihood: Any) -> None:
+    def __init__(self, horizon: int, loss: str, likelihood: TorchLikelihood | None) -> None:
         super().__init__()
         self.point_loss, self.likelihood = loss, likelihood
         self.units = self.family.support.units
@@ -50,6 +57,19 @@ class Objective(nn.Module):
         """Whether this is a point or quantile loss, and not one of `torch.distributions`."""
         return self.likelihood is None or type(self.likelihood) is QuantileRegression
 
+    @property
+    def has_width(self) -> bool:
+        """Whether the forecast is a distribution whose width is free of its level."""
+        return self.likelihood is not None and self.likelihood.num_parameters > 1
+
+    def draw(self, output: Tensor, parameters: bool) -> Tensor:
+        """From raw outputs to the point forecast, a sample, or the distribution's `parameters`."""
+        if self.likelihood is None:
+            return output.squeeze(-1)
+        if parameters:
+            return self.likelihood.predict_likelihood_parameters(output)
+        return self.likelihood.sample(output)
+
     def quantile_offsets(self) -> Tensor:
         """(H, 1, quantiles): how far from the median the quantiles start."""
         return self.error_size * self.normal_scores
@@ -66,13 +86,12 @@ class Objective(nn.Module):
         if self.family.outputs is None:
             return shift + scale * z
         level = shift + scale * z[..., :1]
-        spread = self.widening * self.error_size * (softplus(z[..., 1:] + _SOFTPLUS_OF_ONE) + 1e-3)
-        spread = scale * spread
+        spread = softplus(z[..., 1:] + _SOFTPLUS_OF_ONE) + _LEAST_SPREAD
+        spread = scale * (self.widening * self.error_size * spread)
         if self.units != "location":
-            # A softplus whose bend is small beside the window's own variation.
-            bend = (scale / 4).clamp(min=_TINY)
-            level = level.relu() + bend * (softplus(-level.abs() / bend) + 1e-4)
-            spread = spread.maximum(1e-6 * level)
+            bend = (_BEND * scale).clamp(min=_TINY)
+            level = level.relu() + bend * (softplus(-level.abs() / bend) + _LEAST_LEVEL)
+            spread = spread.maximum(_LEAST_RELATIVE_SPREAD * level)
         parts = (level, spread.clamp(min=_TINY))[: z.shape[-1]]
         return torch.cat(self.family.outputs(*parts), -1)
 
@@ -109,7 +128,7 @@ class Objective(nn.Module):
         )
 
     def _mean_loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        if not self.measures_errors:
+        if self.likelihood is not None and not self.measures_errors:
             if weight is not None and self.likelihood.type is LikelihoodType.Dirichlet:
                 weight = weight.mean(-1)  # It has one density for all the columns.
             return self.likelihood.compute_loss(output, target, weight)
@@ -117,7 +136,7 @@ class Objective(nn.Module):
         if self.has_quantiles:
             losses = torch.maximum(self.levels * error, (self.levels - 1) * error).sum(-1, True)
         elif self.point_loss == "mse_mae":
-            losses = error.square() + 0.5 * error.abs()
+            losses = error.square() + _MAE_WEIGHT * error.abs()
         else:
             losses = error.square() if self.point_loss == "mse" else error.abs()
         return (losses if weight is None else losses * weight.unsqueeze(-1)).mean()

@@ -1,13 +1,14 @@
 """Export to one ONNX file, from raw values to raw forecasts."""
 
+from __future__ import annotations
+
 import copy
 import json
-import os
 import tempfile
 import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
@@ -16,61 +17,72 @@ from darts.utils.data.torch_datasets.utils import PLModuleInput
 from darts.utils.onnx.inference import ONNX_SPEC_METADATA_KEY, OnnxModelSpec
 from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from onnxscript import opset18 as op
 from torch import Tensor, nn
 
+from ..guards import lock_of, replacing
 from ._datasets import from_stock
+from ._module import ForecastModule
+from ._onnx_operators import TRANSLATIONS
 from ._quiet import quiet
 
+if TYPE_CHECKING:
+    from ._base import NetworkModel
+
+# A stack of matrices with fewer numbers than this is not worth quantising.
 _LEAST_STACK = 2**14
-_FEATURES = (
-    "past_target",
-    "past_covariates",
-    "historic_future_covariates",
-    "future_covariates",
-    "static_covariates",
-)
+_HISTORIES = "past_target", "past_covariates", "historic_future_covariates"
+_FEATURES = *_HISTORIES, "future_covariates", "static_covariates"
+
+
+def _newest(rows: Tensor, length: int) -> Tensor:
+    """The last `length` of (B, T, K) rows, as the window store would gather them."""
+    steps = torch.arange(rows.shape[1]).unsqueeze(1)
+    latest = rows.gather(1, torch.where(rows.isnan(), 0, steps).argmax(1, keepdim=True))
+    newest = rows.shape[1] - length + torch.arange(length)
+    context = torch.where(newest[:, None] < 0, torch.nan, rows.index_select(1, newest.clamp(min=0)))
+    first = torch.where(context.isnan().all(1, keepdim=True), latest, context[:, :1])
+    return torch.cat([first, context[:, 1:]], 1)
+
+
+def _span(rows: Tensor) -> Tensor:
+    """(B, C): the range of (B, T, C) rows."""
+    high, low = (torch.where(rows.isnan(), -torch.inf, x).amax(1) for x in (rows, -rows))
+    return (high + low).clamp(min=0)
 
 
 class _Chunk(nn.Module):
-    """(B, H, C, P): the forecast, or the likelihood's parameters as `predict` gives them."""
+    """From histories of any length to one chunk's (B, H, C, P), as `predict` gives it."""
 
-    def __init__(self, module: Any, names: list[str]) -> None:
+    def __init__(self, module: ForecastModule, names: list[str]) -> None:
         super().__init__()
         self.network, self.objective, self.names = module.network, module.objective, names
 
     def forward(self, *tensors: Tensor) -> Tensor:
-        given = dict(zip(self.names, tensors, strict=True))
-        phase = given.pop("phase", None)
-        windows = from_stock(PLModuleInput(**given))._replace(phase=phase)
-        output = self.objective(self.network(*windows.inputs()))
-        likelihood = self.objective.likelihood
-        return (
-            likelihood.predict_likelihood_parameters(output).view_as(output)
-            if likelihood
-            else output
-        )
+        given, L = dict(zip(self.names, tensors, strict=True)), self.network.shapes.context
+        span, phase = _span(given["past_target"]), given.pop("phase", None)
+        given |= {name: _newest(x, L) for name, x in given.items() if name in _HISTORIES}
+        windows = from_stock(PLModuleInput(**given))._replace(span=span, phase=phase)
+        output = self.objective(self.network(**windows.inputs()))
+        return self.objective.draw(output, parameters=True).view_as(output)
 
 
-def _running_maximum(x: Any, dim: int) -> Any:
-    """ONNX has no `cummax`. `bridge` applies it to small integers along axis 1, as pooling can."""
-    length = x.shape[1]
-    rows = op.Transpose(op.Cast(x, to=onnx.TensorProto.FLOAT), perm=[0, 2, 1])
-    pooled, _ = op.MaxPool(rows, kernel_shape=[length], pads=[length - 1, 0])
-    values = op.CastLike(op.Transpose(pooled, perm=[0, 2, 1]), x)
-    return values, op.Identity(values)  # The indices are not used.
-
-
-def export(model: Any, path: str | os.PathLike, quantize: bool) -> None:
+def export(model: NetworkModel, path: Path, quantize: bool) -> None:
     """Write the file, with the description that Darts' own ONNX runner reads."""
-    module = copy.deepcopy(model).model.cpu().eval()
-    arrays = {name: getattr(model.train_sample, name) for name in _FEATURES}
-    example = {
-        k: torch.tensor(x).expand(3, -1, -1).clone() for k, x in arrays.items() if x is not None
-    }
+    with lock_of(model):
+        module = copy.deepcopy(model).model
+    assert module is not None
+    module.cpu().eval()
+    example, axes = {}, []
+    for name in _FEATURES:
+        if (array := getattr(model.train_sample, name)) is not None:
+            # The exporter would take a size of 1, or one that two axes share, as fixed.
+            repeats = 3 if name in _HISTORIES else 1
+            example[name] = torch.tensor(array).repeat(2, repeats, 1)
+            axes.append({0: "batch"} | ({1: f"{name}_steps"} if name in _HISTORIES else {}))
     features = list(example)
-    if getattr(model, "cycle_length", None):
-        example["phase"] = torch.arange(3)
+    if model.needs_phase:
+        example["phase"] = torch.arange(2)
+        axes.append({0: "batch"})
     with warnings.catch_warnings(), quiet(names=("torch.onnx", "onnxscript", "onnx_ir", "")):
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
@@ -78,8 +90,8 @@ def export(model: Any, path: str | os.PathLike, quantize: bool) -> None:
             tuple(example.values()),
             input_names=list(example),
             output_names=["prediction"],
-            dynamic_shapes=(tuple({0: "batch"} for _ in example),),
-            custom_translation_table={torch.ops.aten.cummax.default: _running_maximum},
+            dynamic_shapes=(tuple(axes),),
+            custom_translation_table=TRANSLATIONS,
             verbose=False,
         )
         assert program is not None
@@ -106,10 +118,11 @@ def export(model: Any, path: str | os.PathLike, quantize: bool) -> None:
         "ts_plugins.schema": module.get_extra_state()["schema"],
     }
     onnx.helper.set_model_props(proto, {key: json.dumps(x) for key, x in properties.items()})
-    onnx.save(proto, os.fspath(path))
+    with replacing(path) as (draft,):
+        onnx.save(proto, draft)
 
 
-def _quantized(proto: Any) -> Any:
+def _quantized(proto: onnx.ModelProto) -> onnx.ModelProto:
     """INT8 weights for the architecture's products. The linear skip keeps its precision."""
     inside = [
         node.name
@@ -133,7 +146,7 @@ def _quantized(proto: Any) -> Any:
     for stack in [x for x in proto.graph.initializer if len(x.dims) > 3 and x.data_type == x.FLOAT]:
         name, values = stack.name, numpy_helper.to_array(stack)
         if values.size >= _LEAST_STACK:
-            scale = np.array(np.abs(values).max() / 127)
+            scale = np.array(np.abs(values).max() / np.iinfo(np.int8).max)
             stack.CopyFrom(
                 numpy_helper.from_array((values / scale).round().astype(np.int8), f"{name}.int8")
             )

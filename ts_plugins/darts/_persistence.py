@@ -1,7 +1,7 @@
 """Saving, loading and copying a Darts model, always with its weights."""
 
 import os
-import tempfile
+import uuid
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,30 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from darts.models.forecasting.torch_forecasting_model import MixedCovariatesTorchModel
 
+from ..guards import all_or_nothing, replacing
+from ._formats import FORMAT_VERSION, check_format
 from ._module import ForecastModule
-from ._schema import FORMAT_VERSION, check_format
+from ._seams import Seams
+
+_WEIGHTS = ".ckpt"
+
+
+def _write(content: object, path: Path, mark: bytes) -> None:
+    """PyTorch's files are zip archives, whose comment here says which save wrote them."""
+    torch.save(content, path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = mark
+
+
+def _mark_of(path: str) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        return archive.comment
 
 
 def _check_intact(path: str) -> None:
-    """PyTorch's files are archives with checksums, which its own reader does not verify."""
-    for file in (path, f"{path}.ckpt"):
+    """Verify both files' checksums, which PyTorch's own reader does not."""
+    for file in (path, path + _WEIGHTS):
         if file == path or os.path.exists(file):
             try:
                 with zipfile.ZipFile(file) as archive:
@@ -35,7 +50,7 @@ def _plain(x: Any) -> Any:
     return (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy()
 
 
-class Persistence(MixedCovariatesTorchModel):
+class Persistence(Seams):
     """Darts' two files, written from the module, so that no trainer is needed."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -68,6 +83,7 @@ class Persistence(MixedCovariatesTorchModel):
             )
 
     def _checkpoint(self) -> dict[str, Any]:
+        assert self.model is not None
         checkpoint = {
             "state_dict": self.model.state_dict(),
             "hyper_parameters": dict(self.model.hparams),
@@ -82,19 +98,29 @@ class Persistence(MixedCovariatesTorchModel):
         A save that fails leaves earlier files as they were. With `clean`, the training series and
         the trainer's settings are left out.
         """
-        target = Path(self._default_save_path() + ".pt" if path is None else path)
-        weights = target.with_name(f"{target.name}.ckpt")
-        shell: Any = object.__new__(type(self))
-        vars(shell).update(vars(self._clean() if clean else self), model=None)
+        target = Path(self._default_path(".pt") if path is None else path)
+        weights = target.with_name(target.name + _WEIGHTS)
+        if self.model is None and weights.exists():
+            raise ValueError(
+                f"This model is not fitted, and {target} holds one that is. Call `fit` first, "
+                f"choose another path, or delete {weights}."
+            )
+        shell = self._without_weights(clean)
         shell._saved_with_weights = self.model is not None
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            torch.save(shell, Path(folder, "model"))
-            if self.model is None:
-                weights.unlink(missing_ok=True)
-            else:
-                torch.save(self._checkpoint(), Path(folder, "weights"))
-                Path(folder, "weights").replace(weights)
-            Path(folder, "model").replace(target)
+        files = {target: shell} | ({} if self.model is None else {weights: self._checkpoint()})
+        mark = uuid.uuid4().hex.encode()
+        with replacing(*files) as drafts:
+            for content, draft in zip(files.values(), drafts, strict=True):
+                _write(content, draft, mark)
+
+    def _check_weights_file(self, path: str) -> None:
+        model = path.removesuffix(_WEIGHTS)
+        both = model != path and os.path.exists(model) and os.path.exists(path)
+        if both and _mark_of(model) != _mark_of(path):
+            raise ValueError(
+                f"{model} and {path} come from different saves, as when one is cut short. Save "
+                "the model again, or restore both files from one copy."
+            )
 
     @staticmethod
     def load(
@@ -107,7 +133,7 @@ class Persistence(MixedCovariatesTorchModel):
         path = os.fspath(path)
         _check_intact(path)
         kwargs.setdefault("map_location", "cpu")
-        model = MixedCovariatesTorchModel.load(path, pl_trainer_kwargs, trusted, **kwargs)
+        model = Seams.load(path, pl_trainer_kwargs, trusted, **kwargs)
         if vars(model).pop("_saved_with_weights", False) and model.model is None:
             raise FileNotFoundError(
                 f"The weights of {path} are missing. Put {path}.ckpt beside it."
@@ -117,19 +143,11 @@ class Persistence(MixedCovariatesTorchModel):
     def load_weights(self, path: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
         """Take the weights that `save` wrote. The other arguments are as in Darts."""
         _check_intact(os.fspath(path))
+        self._check_weights_file(os.fspath(path) + _WEIGHTS)
         super().load_weights(os.path.abspath(path), *args, **kwargs)
 
     def load_weights_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """As in Darts."""
-        before = dict(vars(self))
-        try:
-            with torch.random.fork_rng([]):
-                super().load_weights_from_checkpoint(*args, **{"map_location": "cpu", **kwargs})
-        except Exception:
-            self.__dict__ = before
-            raise
-
-    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> ForecastModule:
         # Building the module draws starting weights, which must not move the user's generator.
-        with torch.random.fork_rng([]):
-            return super()._load_from_checkpoint(*args, **{"map_location": "cpu", **kwargs})
+        with all_or_nothing(self), torch.random.fork_rng([]):
+            super().load_weights_from_checkpoint(*args, **{"map_location": "cpu", **kwargs})

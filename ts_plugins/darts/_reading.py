@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from darts import TimeSeries
+from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
 
 from ..engine import WindowStore
 from ._schema import Schema, column_order, name_of
+from ._seams import time_index
 
 ARGUMENTS = {
     "target": "series",
@@ -27,6 +29,12 @@ class Lengths(NamedTuple):
     horizon: int
     shift: int
     ahead: int
+
+    @classmethod
+    def of(cls, model: TorchForecastingModel, n: int = 0) -> Self:
+        """Those of a model's windows for a forecast of `n` steps."""
+        H = model.output_chunk_length
+        return cls(model.input_chunk_length, H, model.output_chunk_shift, max(n, H))
 
 
 class Piece(NamedTuple):
@@ -54,7 +62,7 @@ def time_at(series: TimeSeries, step: int) -> object:
     return series.start_time() + int(step) * series.freq
 
 
-def by_role(**series: Sequence[TimeSeries] | None) -> dict[str, Sequence[TimeSeries]]:
+def by_role(series: dict[str, Sequence[TimeSeries] | None]) -> dict[str, Sequence[TimeSeries]]:
     """The roles that are there, each with one series for every target series."""
     roles = {role: each for role, each in series.items() if each is not None}
     for role, each in roles.items():
@@ -88,7 +96,7 @@ class Reading:
         training: bool,
     ) -> None:
         self.schema, self.origins, self.lengths, self.training = schema, origins, lengths, training
-        self.series = roles["target"]
+        self.roles, self.series = roles, roles["target"]
         for role in ("past", "future"):
             if (role in roles) != (role in schema.columns):
                 had, remedy = (
@@ -155,11 +163,11 @@ class Reading:
                 f"{what} have step {source.freq_str}, and the series has step {target.freq_str}. "
                 "Put them on the same time axis."
             )
-        # The public `time_index` copies the whole index.
-        times, first = source._time_index, target._time_index[start]
+        times, first = time_index(source), time_index(target)[start]
         if first in times and (row := times.get_loc(first)) + stop - start <= len(source):
             return row - start
-        remedy = "Extend them; NaN stands for an unknown value."
+        filler = "0 leaves a step out" if role == "weight" else "NaN stands for an unknown value"
+        remedy = f"Extend them; {filler}."
         if role == "past" and self.lengths.ahead > self.lengths.horizon:
             remedy = "Extend them, or raise `output_chunk_length` to cover the whole forecast."
         raise ValueError(
@@ -176,6 +184,20 @@ class Reading:
                     f"Found {piece.read[row, column]} in {self._what(role, index)}, "
                     f"{piece.place(piece.start + row, column)}. {remedy}"
                 )
+
+    def rows(self) -> dict[str, torch.Tensor]:
+        """(rows, columns) of each role, for the training statistics."""
+        pieces = self.pieces
+        rows = {r: np.concatenate([p.read for p in pieces[r]]) for r in pieces if r != "weight"}
+        for role, values in rows.items():
+            if (unseen := np.isnan(values).all(0)).any():
+                raise ValueError(
+                    f"Column {self.schema.columns[role][unseen.argmax()]!r} of "
+                    f"`{ARGUMENTS[role]}` has no observation. Leave it out."
+                )
+        if self.statics is not None:
+            rows["static"] = self.statics.reshape(-1, self.statics.shape[-1])
+        return {role: torch.from_numpy(values) for role, values in rows.items()}
 
     def store(self) -> WindowStore:
         """Everything that the windows read, in one table."""

@@ -10,19 +10,9 @@ import numpy as np
 import pandas as pd
 from darts import TimeSeries
 
-FORMAT_VERSION = 1
 # The metadata entry under which a series can carry its name for error messages.
 NAME_KEY = "ts_plugins.name"
 TEXT_WIDTH = 8
-
-
-def check_format(version: int) -> None:
-    """Refuse what a later release saved."""
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This model was saved in format {version}, and this release reads formats up to "
-            f"{FORMAT_VERSION}. Upgrade ts_plugins to load it."
-        )
 
 
 def name_of(series: TimeSeries, index: int) -> str:
@@ -72,8 +62,11 @@ class Schema:
     step: int | str | None
 
     @classmethod
-    def of(cls, roles: dict[str, TimeSeries], use_statics: bool, cyclic: bool) -> "Schema":
-        """The layout of one training series and its covariates."""
+    def of_first(
+        cls, given: dict[str, Sequence[TimeSeries]], use_statics: bool, cyclic: bool
+    ) -> "Schema":
+        """The layout of the first series and its covariates."""
+        roles = {role: each[0] for role, each in given.items() if role != "weight"}
         target = roles["target"]
         columns = {role: series.components.tolist() for role, series in roles.items()}
         text = []

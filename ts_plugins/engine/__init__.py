@@ -1,20 +1,21 @@
 """The machinery of fast training and inference. It knows PyTorch, and no host or architecture."""
 
 from ._averaging import RunningAverage
-from ._devices import explain_out_of_memory, has_native_bf16
-from ._gradients import Gradients
-from ._replay import Assumptions, ReplayedStep, ReplayedUpdate
+from ._devices import batch_capacity, explain_out_of_memory, has_native_bf16
+from ._replay import ReplayedStep, has_hooks
+from ._rollout import Draw, RollOut
 from ._windows import Selection, Windows, WindowStore
 
 __all__ = [
-    "Assumptions",
-    "Gradients",
+    "Draw",
     "ReplayedStep",
-    "ReplayedUpdate",
+    "RollOut",
     "RunningAverage",
     "Selection",
     "WindowStore",
     "Windows",
+    "batch_capacity",
     "explain_out_of_memory",
+    "has_hooks",
     "has_native_bf16",
 ]

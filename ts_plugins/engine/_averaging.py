@@ -5,37 +5,47 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+# Early on, the average spans about one step in this many, so that the start is soon forgotten.
+_EARLY_SPAN = 5
+
 
 class RunningAverage:
     """An exponential average of parameters, which can stand in for them between steps.
 
-    All copies are in place, since a recorded graph holds the parameters' addresses.
+    All copies are in place, since a recorded step holds the parameters' addresses.
     """
 
     def __init__(self, parameters: Iterable[Tensor], rate: float) -> None:
-        self.live = [parameter.data for parameter in parameters if parameter.requires_grad]
-        self.average = [weight.clone() for weight in self.live]
+        self.live = [parameter for parameter in parameters if parameter.requires_grad]
+        self.average = [weight.detach().clone() for weight in self.live]
         self.trained: list[Tensor] | None = None
         self.rate, self.steps = rate, 0
 
+    @torch.no_grad()
     def update(self) -> None:
-        """Follow the parameters, more closely at first so that the start is soon forgotten."""
+        """Move the average towards the parameters."""
+        rate = max(self.rate, _EARLY_SPAN / (self.steps + _EARLY_SPAN))
+        torch._foreach_lerp_(self.average, self.live, rate)
         self.steps += 1
-        torch._foreach_lerp_(self.average, self.live, max(self.rate, 5 / (self.steps + 4)))
 
-    def show(self) -> None:
+    def swap_in(self) -> None:
         """Put the average in the parameters' place."""
         if self.trained is None:
-            self.trained = [weight.clone() for weight in self.live]
-            torch._foreach_copy_(self.live, self.average)
+            self.trained = [weight.detach().clone() for weight in self.live]
+            _copy(self.average, to=self.live)
 
-    def hide(self) -> None:
+    def swap_out(self) -> None:
         """Put the trained parameters back."""
         if self.trained is not None:
-            torch._foreach_copy_(self.live, self.trained)
+            _copy(self.trained, to=self.live)
             self.trained = None
 
-    def adopt(self) -> None:
+    def restart(self) -> None:
         """Continue from whatever the parameters hold now."""
-        torch._foreach_copy_(self.average, self.live)
+        _copy(self.live, to=self.average)
         self.trained = None
+
+
+@torch.no_grad()
+def _copy(sources: list[Tensor], to: list[Tensor]) -> None:
+    torch._foreach_copy_(to, sources)

@@ -1,135 +1,73 @@
 """Recording a training step, and replaying it."""
 
+import warnings
 from collections.abc import Callable
-from functools import partial, update_wrapper
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from ._devices import aside, rejoin, stream
-from ._gradients import Gradients
+from ._graph import Graph
 from ._tape import Tape
 
+_HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 
-def record(work: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
-    """Make `work` a graph, or on a CPU a tape, and return the function that replays it.
-
-    This does not run it. It must have run before, since libraries set themselves up on first use.
-    """
-    if device.type == "cpu":
-        return Tape(work)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream(device, "record")):
-        work()
-    return graph.replay
+Gradients = list[Tensor | None]
 
 
-class Assumptions:
-    """What a graph takes for granted of a module, and a callback may change at any step."""
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a pass through `module` calls a hook, which a replay never would."""
+    return (
+        any(getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS)
+        or any(getattr(layer, kind) for layer in module.modules() for kind in _HOOKS)
+        or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in module.parameters())
+    )
 
-    def __init__(self, module: nn.Module) -> None:
-        self.layers = list(module.modules())
-        self.dropouts = [layer for layer in self.layers if isinstance(layer, nn.Dropout)]
-        self.tensors = [*module.parameters(), *module.buffers()]
-        kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
-        self.hooks = [getattr(layer, kind) for layer in self.layers for kind in kinds]
-        self.hooked, self.first = self._any_hook(), self._state()
 
-    def _any_hook(self) -> bool:
-        """Whether a layer or a weight has a hook, which a replay would never call."""
-        on_weights = (x._backward_hooks or x._post_accumulate_grad_hooks for x in self.tensors)
-        return any(self.hooks) or any(on_weights)
-
-    def _state(self) -> tuple:
-        return (
-            self._any_hook(),
-            [layer.training for layer in self.layers],
-            [layer.p for layer in self.dropouts],
-            [(x.requires_grad, x.data_ptr()) for x in self.tensors],
-        )
-
-    def hold(self) -> bool:
-        """Whether all is as it was."""
-        return self._state() == self.first
+def _forward_and_backward(
+    loss_of: Callable[[Tensor], Tensor], ids: Tensor, parameters: list[Tensor]
+) -> tuple[Tensor, Gradients]:
+    for parameter in parameters:
+        parameter.grad = None  # The recording must write the gradients, and not add to them.
+    loss = loss_of(ids)
+    loss.backward()
+    return loss.detach(), [parameter.grad for parameter in parameters]
 
 
 class ReplayedStep:
-    """Gather, forward, loss and backward as one graph, for batches of the largest size.
+    """Gather, forward, loss and backward for batches of `size` windows, as a graph or a tape."""
 
-    A call leaves the gradients in the parameters and returns the loss, so clipping, the optimiser
-    and schedulers run as usual. The first such batch runs eagerly, and so does a smaller one.
-    """
+    def __init__(self, module: nn.Module, loss_of: Callable[[Tensor], Tensor], size: int) -> None:
+        self.parameters: list[Tensor] = [p for p in module.parameters() if p.requires_grad]
+        device = next(module.parameters()).device
+        self.ids = torch.zeros(size, dtype=torch.long, device=device)
+        work = partial(_forward_and_backward, loss_of, self.ids, self.parameters)
+        self.recording = Tape(work) if device.type == "cpu" else Graph(work, device)
+        self.gradients: Gradients = []
+        self.failed = False
 
-    def __init__(self, gradients: Gradients, loss_of: Callable[[Tensor], Tensor]) -> None:
-        self.gradients, self.loss_of, self.device = gradients, loss_of, gradients.device
-        self.loss = torch.zeros((), device=self.device)
-        self.ids: Tensor | None = None
-        self.replay: Callable[[], Any] | None = None
+    def __call__(self, ids: Tensor) -> Tensor | None:
+        """The loss of these windows, or None if the caller must work it out eagerly."""
+        if self.failed or len(ids) != len(self.ids):
+            return None
+        self.ids.copy_(ids, non_blocking=True)
+        try:
+            loss, self.gradients = self.recording()
+        except Exception as error:
+            # Ending a capture that has run out of memory raises a second error over the first.
+            for cause in (error, error.__context__):
+                if isinstance(cause, torch.OutOfMemoryError):
+                    raise cause from None
+            self.failed = True
+            warnings.warn(
+                "The training step could not be recorded, so training goes on eagerly, with the "
+                f"same result. Pass `fast_path=False` to skip the attempt. The cause: {error!r}",
+                stacklevel=2,
+            )
+            return None
+        return loss.clone()  # The next replay overwrites the original.
 
-    def _run(self, ids: Tensor) -> None:
-        self.loss.copy_(self.gradients.compute(lambda: self.loss_of(ids)))
-
-    def __call__(self, ids: Tensor) -> Tensor:
-        if self.ids is None or len(ids) > len(self.ids):
-            self.ids, self.replay = ids.to(self.device, copy=True), None
-            with aside(self.device, "record"):
-                self._run(self.ids)
-            rejoin(self.device, "record")
-        elif len(ids) == len(self.ids):
-            self.replay = self.replay or record(partial(self._run, self.ids), self.device)
-            self.ids.copy_(ids, non_blocking=True)
-            self.replay()
-        else:
-            self._run(ids.to(self.device))
-        self.gradients.bind()
-        return self.loss.clone()  # The next replay overwrites the original.
-
-
-class ReplayedUpdate:
-    """Stands in for the `step` of a fused Adam whose gradients never move.
-
-    A graph holds the learning rate, the other settings and the tensors' addresses, so it is
-    replayed only while they stay.
-    """
-
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
-        self.optimizer, self.step = optimizer, optimizer.step
-        self.settings: list[dict[str, Any]] = []
-        self.replay: Callable[[], Any] | None = None
-        optimizer.step = update_wrapper(self, self.step)  # type: ignore[method-assign,assignment]
-
-    @staticmethod
-    def suits(optimizer: torch.optim.Optimizer) -> bool:
-        """Whether a graph can hold this optimiser's step, and a change of its settings be seen."""
-        if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-            return False
-        return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and all(
-            group["fused"] and isinstance(group["lr"], float) for group in optimizer.param_groups
-        )
-
-    def remove(self) -> None:
-        """Give the optimiser its own `step` back."""
-        self.optimizer.step = self.step  # type: ignore[method-assign]
-
-    def _settings(self) -> list[dict[str, Any]]:
-        def places(p: Tensor) -> tuple | None:
-            return None if p.grad is None else (p.grad.data_ptr(), id(self.optimizer.state.get(p)))
-
-        groups = self.optimizer.param_groups
-        return [{**group, "params": list(map(places, group["params"]))} for group in groups]
-
-    def __call__(self, closure: Callable[[], Any]) -> Any:
-        loss, groups = closure(), self.optimizer.param_groups
-        if self._settings() != self.settings:
-            self.step()
-            self.settings, self.replay = self._settings(), None
-            return loss
-        if self.replay is None:
-            for group in groups:
-                group["capturable"] = True
-            self.replay = record(self.step, groups[0]["params"][0].device)
-            for group, before in zip(groups, self.settings, strict=True):
-                group["capturable"] = before["capturable"]
-        self.replay()
-        return loss
+    def backward(self) -> None:
+        """Give the parameters the last loss's gradients, for clipping and the optimiser."""
+        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
+            parameter.grad = gradient

@@ -2,23 +2,25 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+T = TypeVar("T")
 Kernel = Callable[[], Any]
 
 aten = torch.ops.aten
-_IDLE = aten._unsafe_view.default, aten.empty.memory_format
+# These are not marked as views, but write nothing.
+_IDLE = aten._unsafe_view.default, aten.empty.memory_format, aten.new_empty_strided.default
 _COPIES = aten.clone.default, aten._to_copy.default
 # A tape keeps every intermediate result. Steps that have more spend their time in the kernels.
 _MOST_BYTES = 2**28
 
 
-class Tape:
+class Tape(Generic[T]):
     """Does `work` at the first call, and repeats its kernels in the same memory at later ones.
 
     That spares the layers' Python, autograd, autocast and every view and allocation. Work that is
@@ -26,24 +28,25 @@ class Tape:
     lets it read a tensor's values unnoticed.
     """
 
-    def __init__(self, work: Callable[[], Any]) -> None:
-        self.work, self.first = work, True
+    def __init__(self, work: Callable[[], T]) -> None:
+        self.work, self.recorded = work, False
 
-    def __call__(self) -> None:
-        if not self.first:
-            self.work()
-            return
+    def __call__(self) -> T:
+        if self.recorded:
+            return self.work()
         with _Recorder() as recorder:
-            self.work()
-        self.first = False
+            result = self.work()
+        self.recorded = True
         if recorder.kernels is not None:
-            self.work = partial(_play, recorder.kernels)
+            self.work = partial(_play, recorder.kernels, result)
+        return result
 
 
-def _play(kernels: list[Kernel]) -> None:
+def _play(kernels: list[Kernel], result: T) -> T:
     with torch.inference_mode():
         for kernel in kernels:
             kernel()
+    return result
 
 
 class _Recorder(TorchDispatchMode):

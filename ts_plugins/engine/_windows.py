@@ -1,5 +1,6 @@
 """Series that stay on the device, and the windows gathered from them by index."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +9,9 @@ from torch import Tensor
 
 # In bytes. Asking a GPU for its free memory can take longer than a forecast.
 _SURELY_FITS = 2**24
+# The data may take this share of a GPU's free memory, and training needs the rest.
+_DEVICE_SHARE = 0.25
+_FOR_THE_LOSS = "future_target", "weight", "unit"
 
 
 class Windows(NamedTuple):
@@ -24,11 +28,11 @@ class Windows(NamedTuple):
     weight: Tensor | None = None  # (B, H, 1 or C)
     unit: Tensor | None = None  # (B, 1, C), the deviation of the window's whole series
 
-    def inputs(self) -> tuple:
-        """What a forecast may read."""
-        return self[:7]
+    def inputs(self) -> dict[str, Any]:
+        """What a forecast may read, by name."""
+        return {name: x for name, x in self._asdict().items() if name not in _FOR_THE_LOSS}
 
-    def map(self, function: Any) -> "Windows":
+    def map(self, function: Callable[[Tensor], Any]) -> "Windows":
         """Apply a function to each tensor."""
         return self._replace(
             **{k: function(x) for k, x in self._asdict().items() if isinstance(x, Tensor)}
@@ -62,11 +66,16 @@ class WindowStore:
             tensors = self._tensors()
             size = sum(x.nbytes for x in tensors.values())
             asking = device.type == "cuda" and size > _SURELY_FITS
-            if asking and size > torch.cuda.mem_get_info(device)[0] // 4:
+            if asking and size > _DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]:
                 device = self.rows.device
             moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
             self._placed = replace(self, **moved)
         return self._placed
+
+    @property
+    def window_size(self) -> int:
+        """How many numbers a gathered window has."""
+        return len(self.offsets) * self.rows.shape[1]
 
     def release(self) -> None:
         """Free the copy on the device."""
@@ -81,12 +90,12 @@ class WindowStore:
             empty = block[:, :L].isnan().all(1)
             block[:, 0] = torch.where(empty, self.latest[ids], block[:, 0])
 
-        def role(name: str, start: int, stop: int | None) -> Any:
+        def role(name: str, start: int, stop: int | None) -> Tensor | None:
             return block[:, start:stop, self.columns[name]] if name in self.columns else None
 
         series = self.series[ids]
         return Windows(
-            past_target=role("target", 0, L),
+            past_target=block[:, :L, self.columns["target"]],
             past_covariates=role("past", 0, -self.horizon),
             future_covariates=role("future", 0, None),
             static_covariates=None if self.static is None else self.static[series],

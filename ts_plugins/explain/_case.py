@@ -12,8 +12,7 @@ from darts import TimeSeries
 from darts.utils.utils import generate_index
 from torch import nn
 
-from ..darts import NetworkModel
-from ..darts._datasets import InferenceWindows
+from ..darts.interface import InferenceWindows, NetworkModel, Predictor
 from ..sktime import NetworkForecaster
 from ..sktime._history import times_of
 
@@ -44,17 +43,10 @@ class Case:
 
     def windows(self, origins: np.ndarray) -> InferenceWindows:
         """The one-chunk windows at these steps."""
-        series, past, future = (
-            None if s is None else [s] for s in (self.series, self.past, self.future)
+        past, future = (None if s is None else [s] for s in (self.past, self.future))
+        return Predictor(self.model).windows(
+            self.model.output_chunk_length, [self.series], past, future, [origins]
         )
-        return self.model._windows_of(
-            self.model.output_chunk_length, series, past, future, [origins]
-        )
-
-    def channel(self, windows: InferenceWindows) -> int:
-        """The column's place among the model's targets."""
-        order = windows.reading.pieces["target"][0].order
-        return order.index(self.column) if order else self.column
 
 
 def _place(names: list, name: Any, argument: str) -> int:

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..darts.interface import NetworkModel, Predictor
+from ..engine import Windows
+from ..fitting.periods import main_period
 from ..networks.layers.ema import GatedEMA
-from ..periods import main_period
 from . import _plots
 from ._case import Case, case_of, recording
 
@@ -154,7 +156,8 @@ def _backtest(
 ) -> tuple[np.ndarray, tuple | None, dict, float | None]:
     """The point forecasts; (nominal, low, high); the linear start's forecasts; the mean gate."""
     model, windows = case.model, case.windows(origins)
-    network: Any = model.model.network
+    predictor = Predictor(model)
+    network = predictor.network
     H, likelihood = model.output_chunk_length, model.likelihood
     levels = getattr(likelihood, "quantiles", None)
     interval: tuple | None = None
@@ -163,7 +166,7 @@ def _backtest(
         if levels
         else {"num_samples": _SAMPLES if likelihood else 1}
     )
-    with recording(network, GatedEMA) as calls:
+    with predictor.running(), recording(network, GatedEMA) as calls:
         values, *_ = model.predict_from_dataset(
             H, windows, values_only=True, verbose=False, random_state=0, **how
         )
@@ -174,14 +177,15 @@ def _backtest(
     elif likelihood:
         interval = 0.8, *np.quantile(values, [0.1, 0.9], axis=-1)
 
-    def linear_start(batch: Any) -> torch.Tensor:
-        x, shift, scale = network.normalise(*model.model.windows(batch).inputs())
+    def linear_start(w: Windows) -> torch.Tensor:
+        assert network.linear_skip is not None
+        x, shift, scale = network.normalise(**w.inputs())
         return shift + scale * network.linear_skip(x.past_target, trained=False)
 
     others = {}
     if network.linear_skip is not None:
-        batches = model._run(windows, linear_start, model._inference_batch_size(model.model))
-        others["linear start"] = torch.cat(batches)[..., case.channel(windows)].numpy()
+        starts = predictor.map(windows, linear_start)
+        others["linear start"] = starts[..., windows.channel(case.column)].numpy()
     gate = None
     with torch.inference_mode():
         for ema, ((tokens,), _) in calls.items():
@@ -209,7 +213,7 @@ def _lag(
     return int(errors.idxmin()), float(1 - errors.min() / errors[0]) if errors[0] > 0 else 0.0
 
 
-def _advice(d: Diagnosis, model: Any, too_flat: bool) -> dict[str, str]:
+def _advice(d: Diagnosis, model: NetworkModel, too_flat: bool) -> dict[str, str]:
     advice, period = {}, d.period
     beaten = {name for name, error in d.errors.items() if d.errors["model"] > 1.1 * error}
     if naive := sorted(beaten - {"linear start"}):

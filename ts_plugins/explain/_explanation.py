@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..darts.interface import Predictor
 from . import _plots
 from ._case import case_of, recording
 from ._internals import RECORDED, Internals, array
@@ -71,32 +72,30 @@ def explain(
         For an sktime panel, the series' key. None is the first.
     """
     case = case_of(model, series, past_covariates, future_covariates, X, column, member)
-    model, end = case.model, len(case.series)
-    network, windows = model.model.eval().network, case.windows(np.array([end]))
-    shapes, channel = network.shapes, case.channel(windows)
+    predictor, end = Predictor(case.model), len(case.series)
+    network, windows = predictor.network, case.windows(np.array([end]))
+    shapes, channel = network.shapes, windows.channel(case.column)
     context = case.times(np.arange(end - shapes.context, end))
     horizon = case.times(end + shapes.shift + np.arange(shapes.horizon))
 
-    with torch.no_grad():
-        x, shift, scale = network.normalise(*model.model.windows(windows.select([0])).inputs())
+    with predictor.running():
+        x, shift, scale = network.normalise(**windows.select([0]).gather(predictor.device).inputs())
         with recording(network.architecture, *RECORDED) as calls:
             parts = network.parts(x, scale)
         parts = {name: network.smooth(part)[0, :, channel] for name, part in parts.items()}
-        parts["architecture"] = (
-            parts["architecture"] + model.model.objective.quantile_offsets()[:, 0]
-        )
+        parts["architecture"] = parts["architecture"] + predictor.objective.quantile_offsets()[:, 0]
         # Sorting decides which output is the median at each step.
         locations = torch.stack(list(parts.values())).sum(0)[:, : shapes.locations]
         middle = locations.argsort(-1)[:, shapes.locations // 2, None]
         level, size = float(shift[0, 0, channel]), float(scale[0, 0, channel])
         gain = 1.0 if network.gain is None else float(network.gain)
-        columns = windows.reading.schema.columns
+        columns = windows.columns
         internals = Internals(
             network.architecture, calls, x, channel, level, size, gain, context, horizon, columns
         )
         details = internals.tables()
 
-    if model.model.objective.units == "none":  # The parts add up to a logit, which has no units.
+    if predictor.objective.units == "none":  # The parts add up to a logit, which has no units.
         level, size = 0.0, 1.0
     terms = {name: size * array(part.gather(1, middle)[:, 0]) for name, part in parts.items()}
     contributions = pd.DataFrame({"level": level, **terms}, horizon)

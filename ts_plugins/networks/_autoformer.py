@@ -10,15 +10,14 @@ from torch import Tensor, nn
 
 from ..arguments import Magnitude, Positive
 from ._base import Shapes
-from ._configs import LabelConfig
-from ._decomposing import DecomposingNetwork
+from ._decomposing import DecomposingConfig, DecomposingNetwork
 from .layers.attention import CrossBlock, SelfBlock
 from .layers.decomposition import to_length
 from .layers.precision import widen
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AutoformerConfig(LabelConfig):
+class AutoformerConfig(DecomposingConfig):
     """
     Parameters
     ----------
@@ -30,6 +29,10 @@ class AutoformerConfig(LabelConfig):
 
     moving_average: Positive = 25
     factor: Magnitude = 3
+
+    @property
+    def trend_kernels(self) -> int:
+        return self.moving_average
 
 
 class AutoCorrelation(nn.Module):
@@ -56,7 +59,7 @@ class AutoCorrelation(nn.Module):
         return torch.fft.irfft(self._spectrum(v) * delays, self.length).to(v.dtype).mT
 
 
-class Autoformer(DecomposingNetwork):
+class Autoformer(DecomposingNetwork[AutoformerConfig]):
     """A decomposing encoder-decoder that mixes steps by auto-correlation.
 
     References

@@ -1,12 +1,15 @@
 """What every architecture takes, gives and derives from."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from ..arguments import check_fields
+
+# What a network that does not state its width is taken to have.
+_USUAL_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -81,39 +84,56 @@ class Inputs(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NetworkConfig:
-    """The base of every architecture's arguments, which both hosts' classes inherit."""
+    """The base of every architecture's arguments, which both hosts' classes inherit.
+
+    A subclass with `channel_independent` set is given one target at a time.
+    """
+
+    channel_independent = False
+
+    @property
+    def token_width(self) -> int:
+        """How many features a token has. It sets the default learning rate and sizes batches."""
+        return _USUAL_WIDTH
+
+    @property
+    def hidden_width(self) -> int:
+        """How many numbers the widest layer holds for a token."""
+        return self.token_width
+
+    @property
+    def needs_phase(self) -> bool:
+        """Whether the network reads `Inputs.phase`, which ties it to the training data's step."""
+        return False
 
     def check(self, context: int) -> None:
         """Refuse impossible settings by name. Subclasses add the rules that span arguments."""
         check_fields(self)
 
 
-class Network(nn.Module):
+Config = TypeVar("Config", bound=NetworkConfig)
+
+
+class Network(nn.Module, Generic[Config]):
     """An architecture: normalised :class:`Inputs` in, a (B, H, C, P) forecast out.
 
     A subclass names its `config_class`, builds its layers from `self.shapes` and `self.config`,
-    and implements `forecast`. If its config has `channel_independent` set, it sees one target at
-    a time, and `self.shapes.targets` is 1.
+    and implements `forecast`. With independent channels, `self.shapes.targets` is 1.
     """
 
     config_class: ClassVar[type[NetworkConfig]] = NetworkConfig
 
-    def __init__(self, shapes: Shapes, config: NetworkConfig | None = None) -> None:
+    def __init__(self, shapes: Shapes, config: Config | None = None) -> None:
         super().__init__()
-        self.config: Any = config or self.config_class()
+        self.config = config or cast(Config, self.config_class())
         self.config.check(shapes.context)
-        self.folds = shapes.targets if getattr(self.config, "channel_independent", False) else 1
+        self.folds = shapes.targets if self.config.channel_independent else 1
         self.shapes = replace(shapes, targets=shapes.targets // self.folds)
 
     @property
     def activations(self) -> int:
-        """About how many numbers one layer holds for a window; it sizes inference batches."""
-        return self.folds * self.tokens * self.width
-
-    @property
-    def width(self) -> int:
-        """How many features a token has."""
-        return getattr(self.config, "d_model", 64)
+        """About how many numbers one layer holds for a window."""
+        return self.folds * self.tokens * self.config.token_width
 
     @property
     def tokens(self) -> int:

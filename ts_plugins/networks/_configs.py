@@ -32,6 +32,14 @@ class EncoderConfig(NetworkConfig):
     dropout: Rate = 0.05
     activation: Literal["gelu", "relu"] = "gelu"
 
+    @property
+    def token_width(self) -> int:
+        return self.d_model
+
+    @property
+    def hidden_width(self) -> int:
+        return max(self.d_model, self.dim_feedforward)
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class HeadsConfig(EncoderConfig):
@@ -56,7 +64,7 @@ class DecoderConfig(EncoderConfig):
     Parameters
     ----------
     num_decoder_layers : int
-        Number of decoder layers.
+        Number of decoder layers. It does nothing in an EMAformer whose `head` is "linear".
     channel_independent : bool
         Forecast each target column from its own past, with shared weights. With False, as in the
         papers, a token holds all the columns of a step, so they affect each other.

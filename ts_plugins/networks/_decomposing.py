@@ -1,7 +1,9 @@
 """The encoder-decoder skeleton that Autoformer and FEDformer share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +14,21 @@ from .layers.decomposition import Decomposition, SeasonalNorm
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import CircularConv, Covariates, static_row, with_placeholders
-from .layers.linear import Linear
-from .layers.transformer import FeedForward, residual
+from .layers.routes import Linear
+from .layers.transformer import FeedForward
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DecomposingConfig(LabelConfig):
+    """The base of the configs of networks that split off trends."""
+
+    @property
+    def trend_kernels(self) -> int | Sequence[int]:
+        """The lengths of the moving averages."""
+        raise NotImplementedError
+
+
+Config = TypeVar("Config", bound=DecomposingConfig)
 
 
 class DecomposingLayer(nn.Module):
@@ -33,11 +48,11 @@ class DecomposingLayer(nn.Module):
         self.split = nn.ModuleList(decomposition() for _ in range(2 + (cross is not None)))
 
     def forward(self, x: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        x, trends = self.split[0](residual(x, self.dropout(self.own(x))))
+        x, trends = self.split[0](x + self.dropout(self.own(x)))
         if self.cross is not None:
-            x, trend = self.split[1](residual(x, self.dropout(self.cross(x, memory))))
+            x, trend = self.split[1](x + self.dropout(self.cross(x, memory)))
             trends = trends + trend
-        x, trend = self.split[-1](residual(x, self.feed_forward(x)))
+        x, trend = self.split[-1](x + self.feed_forward(x))
         return x, trends + trend
 
 
@@ -55,18 +70,16 @@ class Embedding(nn.Module):
         return tokens if self.scale is None else tokens * (1 + self.scale(static_row(x)))
 
 
-class DecomposingNetwork(Network):
+class DecomposingNetwork(Network[Config]):
     """Refines a seasonal seed layer by layer, and accumulates the trends that it sheds."""
 
-    def __init__(
-        self, shapes: Shapes, config: LabelConfig | None, encoder_trend: bool = False
-    ) -> None:
+    def __init__(self, shapes: Shapes, config: Config | None, encoder_trend: bool = False) -> None:
         super().__init__(shapes, config)
         shapes, c = self.shapes, self.config
         L, H, C, D = shapes.context, shapes.horizon, shapes.targets, c.d_model
         self.label = c.label_steps(L)
         N = self.label + H
-        split_context, split_decoder = (partial(Decomposition, n, c.moving_average) for n in (L, N))
+        split_context, split_decoder = (partial(Decomposition, n, c.trend_kernels) for n in (L, N))
 
         self.decomposition = split_context()
         self.embedding = Embedding(shapes.past + shapes.future, shapes, D)

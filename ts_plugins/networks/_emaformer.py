@@ -15,7 +15,7 @@ from .layers.attention import Attention, CrossBlock, SelfBlock
 from .layers.dropout import Dropout
 from .layers.ema import GatedEMA
 from .layers.embedding import Covariates, Sinusoid
-from .layers.linear import Linear
+from .layers.routes import Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 
@@ -27,7 +27,8 @@ class EMAformerConfig(DecoderConfig, HeadsConfig):
     decay_init : float
         Starting decay of the moving averages.
     use_ema : bool
-        With False there is no moving average, which leaves a plain Transformer.
+        With False there is no moving average, which leaves a plain Transformer. `decay_init`,
+        `learn_decay`, `bidirectional` and `use_gate` then do nothing.
     learn_decay : bool
         With False the decays stay at `decay_init`.
     bidirectional : bool
@@ -36,7 +37,7 @@ class EMAformerConfig(DecoderConfig, HeadsConfig):
         With False the averages replace the embedding instead of being blended with it.
     head : {"decoder", "linear"}
         Forecast with learned queries through the decoder layers, or with one linear map of the
-        flattened encoder tokens.
+        flattened encoder tokens. With "linear", `num_decoder_layers` does nothing.
     """
 
     decay_init: Fraction = 0.7
@@ -47,7 +48,7 @@ class EMAformerConfig(DecoderConfig, HeadsConfig):
     head: Literal["decoder", "linear"] = "decoder"
 
 
-class EMAformer(Network):
+class EMAformer(Network[EMAformerConfig]):
     """An encoder-decoder Transformer whose embedding passes a gated two-way moving average.
 
     The paper of the same name (arXiv 2511.08396) has no moving average. That model is

@@ -10,8 +10,8 @@ from torch import nn
 
 from ..arguments import Positive, several
 from ._base import Shapes
-from ._configs import HeadsConfig, LabelConfig
-from ._decomposing import DecomposingNetwork
+from ._configs import HeadsConfig
+from ._decomposing import DecomposingConfig, DecomposingNetwork
 from .layers.attention import CrossBlock, SelfBlock
 from .layers.fourier import CrossSpectrum, FourierCross, FourierSelf, Modes
 from .layers.wavelet import ORDER, WaveletCross, WaveletSelf
@@ -20,7 +20,7 @@ Kernels = Annotated[Sequence[int], several(Positive)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class FEDformerConfig(LabelConfig, HeadsConfig):
+class FEDformerConfig(DecomposingConfig, HeadsConfig):
     """
     Parameters
     ----------
@@ -29,8 +29,8 @@ class FEDformerConfig(LabelConfig, HeadsConfig):
     modes : int
         How many frequency bins a block keeps, at most half its length.
     mode_select : {"low", "random"}
-        Keep the lowest bins, or a random set stored with the weights, as in the paper. Wavelet
-        levels always keep the lowest.
+        Keep the lowest bins, or a random set stored with the weights, as in the paper. It does
+        nothing with wavelets, which keep the lowest, or where `modes` keeps every bin.
     cross_activation : {"tanh", "softmax"}
         How the cross block turns products of bins into weights.
     moving_average : int or sequence of int
@@ -44,8 +44,12 @@ class FEDformerConfig(LabelConfig, HeadsConfig):
     cross_activation: Literal["tanh", "softmax"] = "tanh"
     moving_average: Positive | Kernels = 24
 
+    @property
+    def trend_kernels(self) -> int | Sequence[int]:
+        return self.moving_average
 
-class FEDformer(DecomposingNetwork):
+
+class FEDformer(DecomposingNetwork[FEDformerConfig]):
     """A decomposing encoder-decoder that mixes steps through a few frequencies.
 
     References

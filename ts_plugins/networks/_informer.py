@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from ..arguments import Positive
 from ._base import Inputs, Network, Shapes
 from ._configs import HeadsConfig, LabelConfig
-from .layers.attention import Attention, CrossBlock, SelfBlock, attend, split_heads
+from .layers.attention import Attention, CrossBlock, SelfBlock, split_heads
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import CircularConv, Covariates, Sinusoid, with_placeholders
-from .layers.linear import Linear
 from .layers.precision import widen
+from .layers.routes import Linear, attend
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 
@@ -30,15 +30,17 @@ class InformerConfig(LabelConfig, HeadsConfig):
         ProbSparse or full self-attention.
     factor : int
         ProbSparse attention over n steps samples `factor` ceil(ln n) keys, and gives as many
-        queries exact attention.
+        queries exact attention. It does nothing with full attention.
     distil : bool
-        Halve the tokens between encoder layers.
+        Halve the tokens between encoder layers. It does nothing with the default of one layer, so
+        raise `num_encoder_layers` to use it.
     distil_kernel_size : int
-        Width of the distilling convolution.
+        Width of the distilling convolution. It does nothing without a distilling layer.
     volatility_attention : bool
         Sharpen the decoder's self-attention where the targets have been volatile.
     volatility_window : int
-        How many first differences measure that volatility.
+        How many first differences measure that volatility. It does nothing without
+        `volatility_attention`.
     """
 
     attention: Literal["prob", "full"] = "prob"
@@ -47,6 +49,12 @@ class InformerConfig(LabelConfig, HeadsConfig):
     distil_kernel_size: Positive = 3
     volatility_attention: bool = False
     volatility_window: Positive = 24
+
+
+def sparsity(q: Tensor, keys: Tensor) -> Tensor:
+    """(B, heads, n): the paper's measure M, how far a query's largest product exceeds its mean."""
+    products = keys @ q.mT
+    return widen(products.amax(2)) - widen(products.mean(2))
 
 
 class ProbSparseAttention(Attention):
@@ -60,12 +68,11 @@ class ProbSparseAttention(Attention):
         self.sample = nn.Buffer(torch.randperm(length)[: self.count])
 
     def active(self, q: Tensor, k: Tensor) -> Tensor:
-        """(B, heads, u): the queries whose largest sampled product most exceeds their mean."""
+        """(B, heads, u): the queries of the greatest sparsity against a sample of keys."""
         sample = self.sample
         if self.training:
             sample = torch.rand(k.shape[2], device=k.device).topk(self.count).indices
-        products = k.detach().index_select(2, sample) @ q.detach().mT
-        return (widen(products.amax(2)) - widen(products.mean(2))).topk(self.count).indices
+        return sparsity(q.detach(), k.detach().index_select(2, sample)).topk(self.count).indices
 
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, **options: Any
@@ -73,7 +80,8 @@ class ProbSparseAttention(Attention):
         B, n, D = v.shape
         heads, steps = self.heads, torch.arange(n, device=v.device)
         active = self.active(*self.prepare(q, k))
-        # Row numbers in (B n heads, e), so that whole rows are moved and not single elements.
+        # Each active query is addressed as a row of a (B n heads, e) table, since moving whole
+        # rows is much faster than gathering single elements.
         rows = (torch.arange(B, device=v.device)[:, None, None] * n + active) * heads
         rows = (rows + torch.arange(heads, device=v.device)[:, None]).flatten()
         chosen = q.reshape(-1, D // heads).index_select(0, rows).view(B, heads, self.count, -1)
@@ -127,7 +135,7 @@ class Distil(nn.Module):
         return nn.functional.elu(pooled.squeeze(2).mT)
 
 
-class Informer(Network):
+class Informer(Network[InformerConfig]):
     """An encoder-decoder with ProbSparse attention, which forecasts in one pass.
 
     References

@@ -13,7 +13,7 @@ from ._configs import HeadsConfig
 from .layers.attention import Attention, SelfBlock
 from .layers.dropout import Dropout
 from .layers.embedding import Add
-from .layers.linear import Linear
+from .layers.routes import Linear
 from .layers.transformer import EncoderLayer
 
 
@@ -28,7 +28,8 @@ class ITransformerConfig(HeadsConfig):
         Steps in a cycle, such as 24 for hourly data. Adds a learned vector for the phase of the
         first forecast step, and another for each pair of phase and target.
     head_dropout : float
-        Dropout rate in the deeper head that comes with either kind of table.
+        Dropout rate in the deeper head that comes with either kind of table. It does nothing
+        without `channel_embedding` or `cycle_length`.
     """
 
     d_model: Positive = 128
@@ -39,6 +40,10 @@ class ITransformerConfig(HeadsConfig):
     channel_embedding: bool = False
     cycle_length: Positive | None = None
     head_dropout: Rate = 0.3
+
+    @property
+    def needs_phase(self) -> bool:
+        return self.cycle_length is not None
 
 
 def _table(*shape: int) -> nn.Parameter:
@@ -60,7 +65,7 @@ class CovariateTokens(nn.Module):
         return tokens + self.identity.to(tokens.dtype)
 
 
-class ITransformer(Network):
+class ITransformer(Network[ITransformerConfig]):
     """An encoder across columns, each of which is one token of its whole context.
 
     With `channel_embedding` and `cycle_length` this is the model that arXiv 2511.08396 calls
@@ -124,7 +129,7 @@ class ITransformer(Network):
                     "`cycle_length` needs each window's phase, which a custom dataset does not "
                     "carry. Pass series to `fit` and `predict`, or leave `cycle_length` unset."
                 )
-            phase = x.phase % self.config.cycle_length
+            phase = x.phase % len(self.phase_table)
             tables = (self.phase_table + self.joint_table).index_select(0, phase)
             tokens = tokens + tables.to(tokens.dtype)
         return tokens

@@ -11,12 +11,15 @@ from torch import Tensor, nn
 from ..arguments import Positive, Rate
 from ._base import Inputs, Network, Shapes
 from ._configs import EMAEmbeddingConfig, HeadsConfig, check_patches
-from .layers.attention import Attention, SelfBlock, logits, merge_heads, split_heads
+from .layers.attention import Attention, SelfBlock, merge_heads, split_heads
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import Covariates, Patches
-from .layers.linear import Linear
+from .layers.routes import Linear, logits
 from .layers.transformer import EncoderLayer
+
+# The learned positions start within this distance of zero, as in the paper.
+_POSITION_SIZE = 0.02
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -31,7 +34,8 @@ class PatchTSTConfig(EMAEmbeddingConfig, HeadsConfig):
     norm : {"layer", "batch"}
         Normalisation in the encoder layers. The paper uses "batch".
     residual_attention : bool
-        Add each layer's attention logits to the next layer's, as the paper does.
+        Add each layer's attention logits to the next layer's, as the paper does. It does nothing
+        with one layer.
     """
 
     num_encoder_layers: Positive = 2
@@ -69,7 +73,7 @@ class ResidualAttention(Attention):
         return merge_heads(self.weights(q, k, **options) @ split_heads(v, self.heads))
 
 
-class PatchTST(Network):
+class PatchTST(Network[PatchTSTConfig]):
     """An encoder over patches, which forecasts each column alone with shared weights.
 
     References
@@ -95,7 +99,9 @@ class PatchTST(Network):
         self.embedding = Linear(2 * c.patch_length, D)
         self.covariates = Covariates((shapes.past + shapes.future) * c.patch_length, shapes, D)
         self.ema = optional_ema(c.ema_embedding, D)
-        self.positions = nn.Parameter(torch.empty(self.tokens, D).uniform_(-0.02, 0.02))
+        self.positions = nn.Parameter(
+            torch.empty(self.tokens, D).uniform_(-_POSITION_SIZE, _POSITION_SIZE)
+        )
         self.dropout = Dropout(c.dropout)
         self.encoder = nn.ModuleList(
             EncoderLayer(c, SelfBlock(D, attention(c.nhead)), norm)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,12 +17,16 @@ from .layers.attention import Attention, CrossBlock, SelfBlock
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import Covariates, Patches, angles, sinusoid, with_placeholders
-from .layers.linear import Linear
 from .layers.precision import widen
+from .layers.routes import Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 # Finite, so that a query whose keys are all gaps still has something to attend to.
 _HIDDEN = -1e4
+# The ramp of time decay starts at 1 for the newest token, and at this for the oldest.
+_OLDEST_SCALE = 0.8
+# The heads' penalties on the oldest key start between these two.
+_LEAST_DECAY, _MOST_DECAY = 0.1, 4
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -38,7 +42,8 @@ class RoPETransformerConfig(LabelConfig, HeadsConfig):
     patch_length : int
         Steps in an encoder token.
     patch_stride : int or None
-        Steps between the starts of patches. None is half of `patch_length`.
+        Steps between the starts of patches. None is half of `patch_length`. It does nothing while
+        `patch_length` is 1.
     """
 
     positional_encoding: Literal["rope", "sinusoidal"] = "rope"
@@ -56,12 +61,12 @@ class RoPETransformerConfig(LabelConfig, HeadsConfig):
             )
 
 
-def turns(positions: Tensor, heads: int, like: Tensor) -> Tensor:
-    """(B, n) -> (2, B, n, D): the factors on each feature of such tokens, and on its partner."""
-    angle = angles(positions, like.shape[-1] // heads)
+def turns(positions: Tensor, heads: int, width: int, dtype: torch.dtype) -> Tensor:
+    """(B, n) -> (2, B, n, D): the factors on each feature of a token, and on its partner."""
+    angle = angles(positions, width // heads)
     cos, sin = angle.cos(), angle.sin()
     factors = torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)])
-    return factors.to(like.dtype).repeat(1, 1, 1, heads)
+    return factors.to(dtype).repeat(1, 1, 1, heads)
 
 
 def rotate(x: Tensor, heads: int, turns: Tensor) -> Tensor:
@@ -87,8 +92,9 @@ class DecayingBlock(CrossBlock):
 
     def __init__(self, config: RoPETransformerConfig, tokens: int, context: int) -> None:
         super().__init__(config.d_model, RotaryAttention(config.nhead))
-        ramp = torch.linspace(1.0, 0.8, tokens).flip(0).unsqueeze(-1)
-        slopes = torch.logspace(math.log10(0.1 / context), math.log10(4 / context), config.nhead)
+        ramp = torch.linspace(1.0, _OLDEST_SCALE, tokens).flip(0).unsqueeze(-1)
+        least, most = (math.log10(decay / context) for decay in (_LEAST_DECAY, _MOST_DECAY))
+        slopes = torch.logspace(least, most, config.nhead)
         self.scale = nn.Parameter(ramp) if config.time_decay == "scale" else None
         self.slopes = nn.Parameter(slopes.expm1().log()) if config.time_decay == "bias" else None
 
@@ -118,15 +124,22 @@ class PatchEmbedding(nn.Module):
         return self.project(torch.einsum("bnkp,kpe->bnke", patches, self.weight).flatten(2))
 
 
-def _options(queries: Tensor | None, keys: Tensor | None, hidden: Tensor | None) -> dict[str, Any]:
-    """For an attention layer, from the turns of both sides and the keys to leave out."""
-    return {
-        "at": None if queries is None else (queries, keys),
-        "bias": None if hidden is None else hidden[:, None, None] * _HIDDEN,
-    }
+class Tokens(NamedTuple):
+    """A sequence as attention sees it."""
+
+    values: Tensor  # (B, n, D)
+    turns: Tensor | None  # the rotation of each token, unless positions are sinusoidal
+    hidden: Tensor | None  # (B, n), True where a token is a gap and serves as no key
+
+    def attending_to(self, keys: Tokens) -> dict[str, Any]:
+        """The options of an attention layer from these tokens to `keys`."""
+        return {
+            "at": None if self.turns is None else (self.turns, keys.turns),
+            "bias": None if keys.hidden is None else keys.hidden[:, None, None] * _HIDDEN,
+        }
 
 
-class RoPETransformer(Network):
+class RoPETransformer(Network[RoPETransformerConfig]):
     """An encoder-decoder with rotary positions, which leaves gaps out of its attention.
 
     `Inputs.positions` may give the real-valued times of irregular samples.
@@ -184,39 +197,44 @@ class RoPETransformer(Network):
         )
         self.head = Linear(D, C * shapes.parameters)
 
-    def _enter(self, tokens: Tensor, at: Tensor) -> Tensor:
-        if self.config.positional_encoding == "sinusoidal":
-            tokens = tokens + sinusoid(at, tokens.shape[-1]).to(tokens.dtype)
-        return self.dropout(tokens)
+    def _positioned(
+        self, tokens: Tensor, at: Tensor, hidden: Tensor | None, dtype: torch.dtype
+    ) -> Tokens:
+        """Tokens with their positions, as rotations in `dtype` or as added sinusoids."""
+        if self.config.positional_encoding == "rope":
+            turned = turns(at, self.config.nhead, self.config.d_model, dtype)
+            return Tokens(self.dropout(tokens), turned, hidden)
+        tokens = tokens + sinusoid(at, tokens.shape[-1]).to(tokens.dtype)
+        return Tokens(self.dropout(tokens), None, hidden)
 
-    def _turns(self, at: Tensor, like: Tensor) -> Tensor | None:
-        rotary = self.config.positional_encoding == "rope"
-        return turns(at, self.config.nhead, like) if rotary else None
-
-    def forecast(self, x: Inputs) -> Tensor:
-        L, H = self.shapes.context, self.shapes.horizon
-        times = self.grid if x.positions is None else x.positions
-        times = (times - times[:, :1]).to(widen(x.past_target).dtype)
-        blank = None if x.blank is None else x.blank.all(-1, keepdim=True)
-
-        features, varying, at, hidden = x.values(), x.context_covariates(), times[:, :L], blank
+    def encode(self, x: Inputs, times: Tensor, blank: Tensor | None) -> Tokens:
+        """The memory of a context whose steps are at `times` (B, L), with gaps at `blank`."""
+        features, varying, at = x.values(), x.context_covariates(), times
         if self.patches is not None:
             features, at = self.patches(join(features, varying)), at[:, self.patches.steps[:, -1]]
-            hidden = None if blank is None else self.patches(blank).all(-1)
-        hidden = None if hidden is None else hidden[..., 0]
+            blank = None if blank is None else self.patches(blank[..., None]).all(-1)[..., 0]
         embedded = self.embedding(features)
-        memory = self._enter(
-            self.ema(self.covariates(self.embedding_norm(embedded), varying, x)), at
-        )
-        age, context_turns = times[:, L - 1 : L] - at, self._turns(at, embedded)
-        options = _options(context_turns, context_turns, hidden)
+        tokens = self.ema(self.covariates(self.embedding_norm(embedded), varying, x))
+        memory = self._positioned(tokens, at, blank, embedded.dtype)
+        values, options = memory.values, memory.attending_to(memory)
         for layer in self.encoder:
-            memory = layer(memory, age=age, **options)
+            values = layer(values, age=times[:, -1:] - at, **options)
+        return memory._replace(values=values)
 
-        ahead = times[:, L - self.label :]
-        skipped = None if blank is None else pad(blank[..., 0], (0, H))[:, L - self.label :]
-        tokens = self.decoder_embedding(with_placeholders(x, self.label, H))
-        tokens = self._enter(self.decoder_covariates(tokens, x.known(L - self.label), x), ahead)
-        turned = self._turns(ahead, embedded)
-        own, cross = _options(turned, turned, skipped), _options(turned, context_turns, hidden)
-        return self.head(self.decoder(tokens, memory, own, cross))
+    def decode(self, x: Inputs, times: Tensor, blank: Tensor | None, memory: Tokens) -> Tensor:
+        """The horizon's tokens, from the newest steps and placeholders at `times` (B, L + H)."""
+        H, start = self.shapes.horizon, self.shapes.context - self.label
+        values = self.decoder_embedding(with_placeholders(x, self.label, H))
+        values = self.decoder_covariates(values, x.known(start), x)
+        hidden = None if blank is None else pad(blank, (0, H))[:, start:]
+        dtype = (memory.values if memory.turns is None else memory.turns).dtype
+        tokens = self._positioned(values, times[:, start:], hidden, dtype)
+        own, cross = tokens.attending_to(tokens), tokens.attending_to(memory)
+        return self.decoder(tokens.values, memory.values, own, cross)
+
+    def forecast(self, x: Inputs) -> Tensor:
+        times = self.grid if x.positions is None else x.positions
+        times = (times - times[:, :1]).to(widen(x.past_target).dtype)
+        blank = None if x.blank is None else x.blank.all(-1)
+        memory = self.encode(x, times[:, : self.shapes.context], blank)
+        return self.head(self.decode(x, times, blank, memory))

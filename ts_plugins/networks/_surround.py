@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from ..arguments import Positive
 from ._base import Inputs, Network, NetworkConfig, Shapes
-from .layers.linear import Linear
 from .layers.linear_skip import LinearSkip
 from .layers.normalisation import Standardiser, bridge, reciprocal
+from .layers.routes import Linear
 
 # A window's deviation is floored at this share of a typical training window's, ...
 _FLOOR = 0.1
@@ -68,10 +68,10 @@ class CovariateHead(nn.Sequential):
         # Shared weights could not otherwise let a covariate raise one target and lower another.
         self.columns = nn.Parameter(torch.randn(shapes.targets, _HEAD_WIDTH) / 2)
 
-    def forward(self, forecast: Tensor, x: Inputs, calm: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, forecast: Tensor, x: Inputs, quietness: Tensor) -> Tensor:  # type: ignore[override]
         B, H, C, _ = forecast.shape
         known, static = x.known(-H), x.static_covariates
-        features = [forecast, calm.unsqueeze(-1)]
+        features = [forecast, quietness.unsqueeze(-1)]
         features += [] if known is None else [known.unsqueeze(2)]
         features += [] if static is None else [static.unsqueeze(1)]
         first, *rest = self
@@ -126,6 +126,19 @@ class Surround(nn.Module):
         period = self.options.period_smoothing
         smoother = period_smoother(shapes.horizon, period) if period else None
         self.register_buffer("smoother", smoother, persistent=False)
+
+    @property
+    def activations(self) -> int:
+        """About how many numbers the widest stage holds for a window. It sizes batches."""
+        shapes, architecture = self.shapes, self.architecture
+        config, steps = architecture.config, shapes.horizon * shapes.targets
+        # A feed-forward block of the usual width holds twice the tokens, and is allowed for.
+        inside = architecture.activations * max(config.hidden_width // (2 * config.token_width), 1)
+        columns = shapes.targets + shapes.past + shapes.future
+        head_inputs = shapes.parameters + 2 * shapes.future + shapes.static + 1
+        head = 0 if self.covariate_head is None else steps * max(_HEAD_WIDTH, head_inputs)
+        inputs = (shapes.context + shapes.horizon) * columns
+        return max(inside, head, inputs, steps * shapes.parameters)
 
     def _units(self, target: Tensor, span: Tensor | None) -> tuple[Tensor, Tensor]:
         """The shift and scale (B, 1, C) of gapless windows whose series have covered `span`."""
@@ -196,13 +209,15 @@ class Surround(nn.Module):
             parts["linear_skip"] = self.shapes.as_parameters(self.linear_skip(x.past_target))
         if self.covariate_head is not None:
             # A covariate's effect is often absolute, so the head must know the window's scale.
-            calm = (self.typical_deviation * reciprocal(scale)).clamp(0.3, 1 / _FLOOR).log()
-            correction = self.covariate_head(sum(parts.values()), x, calm.to(x.past_target.dtype))
+            quietness = (self.typical_deviation * reciprocal(scale)).clamp(0.3, 1 / _FLOOR).log()
+            correction = self.covariate_head(
+                sum(parts.values()), x, quietness.to(x.past_target.dtype)
+            )
             parts["covariate_head"] = correction.to(x.past_target.dtype)
         return parts
 
     @torch.no_grad()
-    def temper(self, share: float) -> None:
+    def shrink(self, share: float) -> None:
         """Keep only this share of what the trainable parts add to the linear start."""
         assert self.linear_skip is not None and self.gain is not None
         head = self.covariate_head[-1].parameters() if self.covariate_head else ()

@@ -11,7 +11,7 @@ import numpy as np
 from darts import TimeSeries
 
 from ..arguments import Fraction, Magnitude, Positive, Rule, several
-from ..periods import main_period
+from ..fitting.periods import main_period
 
 Levels = Annotated[Sequence[float], several(Fraction)]
 Device = Annotated[

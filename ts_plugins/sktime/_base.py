@@ -17,8 +17,9 @@ from sktime.utils.validation.forecasting import check_fh
 
 from ..arguments import check_fields, document, values_of
 from ..darts import NetworkModel
-from ..darts._arguments import TrainingConfig
 from ..darts._schema import column_order
+from ..darts.interface import Predictor
+from ..fitting.config import TrainingConfig
 from ..networks import SurroundConfig
 from ._arguments import ForecasterArguments
 from ._history import DartsData, History, times_of
@@ -196,7 +197,11 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
                         f"Pass {history.roles['future']} for every step of `fh`."
                     )
         origins = [ends - start for start in data.starts]
-        return data, self.model_._windows_of(n, data.series, data.past, data.future, origins), n
+        return (
+            data,
+            Predictor(self.model_).windows(n, data.series, data.past, data.future, origins),
+            n,
+        )
 
     def _frame(
         self, values: np.ndarray, members: list, times: pd.Index, columns: pd.Index

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .linear import VECTOR, Linear, is_cpu_forecast, prefers_convolution
 from .precision import widen
+from .routes import Linear, along_time
 
 # Up to this length, one product with an n x n matrix beats a running sum.
 _DENSE_LENGTH = 256
@@ -43,15 +43,6 @@ class Decomposition(nn.Module):
         if self.mixture is not None:
             trend = (torch.stack(trends, -1) * self.mixture(x.unsqueeze(-1)).softmax(-1)).sum(-1)
         return x - trend, trend
-
-
-def along_time(matrix: Tensor, x: Tensor) -> Tensor:
-    """(m, n), (B, n, D) -> (B, m, D). Either the matrix or `x` gets copied, so take the smaller."""
-    if is_cpu_forecast(x) and x.shape[2] >= VECTOR and prefers_convolution(x, len(matrix)):
-        return nn.functional.conv1d(x, matrix.unsqueeze(-1))
-    if x.shape[2] < matrix.shape[0]:
-        return (x.mT.contiguous() @ matrix.T).mT.contiguous()
-    return torch.bmm(matrix.to(x.dtype).expand(x.shape[0], -1, -1), x)
 
 
 class SeasonalNorm(nn.LayerNorm):

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+# A mask's element is decided by 16 random bits.
 _LEVELS = 2**16
 # The mask comes from an operator, so that a replayed step draws it anew.
 torch.library.define("ts_plugins::draw_mask", "(Tensor(a!) mask, float rate) -> ()")

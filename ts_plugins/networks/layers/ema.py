@@ -6,8 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from .linear import Linear
 from .precision import widen
+from .routes import Linear
+
+# The gate's weights start this much smaller than usual, so that it opens halfway for every token.
+_GATE_START = 0.01
 
 
 class GatedEMA(nn.Module):
@@ -30,7 +33,7 @@ class GatedEMA(nn.Module):
         self.balance_logit = nn.Parameter(torch.zeros(1)) if bidirectional else None
         self.gate = Linear((1 + directions) * width, width) if gated else None
         if self.gate is not None:
-            self.gate.weight.data.mul_(0.01)
+            self.gate.weight.data.mul_(_GATE_START)
             nn.init.zeros_(self.gate.bias)
 
     def averages(self, tokens: Tensor) -> list[Tensor]:

@@ -1,19 +1,21 @@
 """From windows to tokens."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from .._base import Inputs, Shapes
-from .linear import Linear, is_cpu_forecast
+from .routes import Linear
+
+# The slowest sinusoid takes this many steps to turn by one radian, as in Vaswani et al.
+_LONGEST_WAVE = 10_000
 
 
 def angles(positions: Tensor, width: int) -> Tensor:
     """(...) -> (..., ceil(width / 2)): position / 10000^(2i / width)."""
     exponents = torch.arange(0, width, 2, device=positions.device) / width
-    return positions.unsqueeze(-1) * (-math.log(10_000) * exponents).exp()
+    return positions.unsqueeze(-1) * (-math.log(_LONGEST_WAVE) * exponents).exp()
 
 
 def sinusoid(positions: Tensor, width: int) -> Tensor:
@@ -42,16 +44,10 @@ class CircularConv(Linear):
         super().__init__(kernel * inputs, outputs, bias=bias)
         self.shifts = range(kernel // 2, kernel // 2 - kernel, -1)
 
-    def _rolled(self, parts: Sequence[Tensor]) -> list[Tensor]:
-        n, pairs = parts[0].shape[1], zip(parts, self.shifts, strict=True)
-        return [x.roll(shift % n, 1) if shift % n else x for x, shift in pairs]
-
     def forward(self, x: Tensor) -> Tensor:
-        kernel, inputs = len(self.shifts), x.shape[-1]
-        if is_cpu_forecast(x) and self.bias is None and kernel * self.out_features < inputs:
-            taps = nn.functional.linear(x, self.weight.view(-1, inputs))  # Less to roll.
-            return torch.stack(self._rolled(taps.unflatten(-1, (-1, kernel)).unbind(-1))).sum(0)
-        return super().forward(torch.cat(self._rolled([x] * kernel), -1))
+        n = x.shape[1]
+        taps = [x.roll(shift % n, 1) if shift % n else x for shift in self.shifts]
+        return super().forward(torch.cat(taps, -1))
 
 
 class Patches(nn.Module):

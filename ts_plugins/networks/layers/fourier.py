@@ -10,9 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .decomposition import along_time
-from .linear import is_cpu_forecast
 from .precision import widen
+from .routes import along_time
+
+# Added under a square root, this keeps its gradient finite at zero.
+_LEAST_POWER = 1e-12
 
 
 def times(a: Tensor, b: Tensor) -> Tensor:
@@ -67,10 +69,6 @@ class BinWeights(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         weight, by_bin = self.weight[:, :, : z.shape[2]], z.movedim(0, 2)
-        if is_cpu_forecast(z) and z.shape[0] < z.shape[-1]:  # `times` would copy the larger side.
-            rows = by_bin.flatten(2, 3)
-            a, b = ((rows @ part).view(by_bin.shape).unbind(-2) for part in weight)
-            return torch.stack([a[0] - b[1], a[1] + b[0]], -2).movedim(2, 0)
         return times(by_bin, weight.movedim(0, -2)).movedim(2, 0)
 
 
@@ -99,21 +97,15 @@ class FourierCross(nn.Module):
         keys, values = self.keys(k), self.keys(v)
         scores = times(self.queries(q), keys.transpose(-3, -1) / math.sqrt(keys.shape[-1]))
         if self.activation == "tanh":
-            mixed = times(_tanh(scores), values / math.sqrt(self.keys.count))
+            mixed = times(scores.tanh(), values / math.sqrt(self.keys.count))
         else:
             weights = _magnitude(*scores.unbind(-2)).softmax(-1).to(v.dtype)
             mixed = torch.stack([weights @ part for part in values.unbind(-2)], -2)
         return self.queries.invert(self.weights(mixed))
 
 
-def _tanh(x: Tensor) -> Tensor:
-    # PyTorch gives the float32 tanh to MKL, where it takes thrice as long as this on AMD cores.
-    return (2 * x).sigmoid_().mul_(2).sub_(1) if is_cpu_forecast(x) else x.tanh()
-
-
 def _magnitude(real: Tensor, imaginary: Tensor) -> Tensor:
-    # The constant keeps the gradient finite at zero.
-    return (widen(real).square() + widen(imaginary).square() + 1e-12).sqrt()
+    return (widen(real).square() + widen(imaginary).square() + _LEAST_POWER).sqrt()
 
 
 class CrossSpectrum(nn.Module):
@@ -125,6 +117,7 @@ class CrossSpectrum(nn.Module):
             torch.view_as_real(torch.fft.rfft(widen(x), dim=1, norm="ortho")) for x in (q, k, v)
         )
         shared = _magnitude(*query.unbind(-1)) * _magnitude(*key.unbind(-1)) / math.sqrt(D)
-        weights = (shared - shared.amax(1, keepdim=True)).exp()  # A softmax over its own largest.
+        # This is a softmax over the bins, rescaled so that its largest weight is 1.
+        weights = (shared - shared.amax(1, keepdim=True)).exp()
         weighted = torch.view_as_complex((value * weights.unsqueeze(-1)).contiguous())
         return torch.fft.irfft(weighted, n, dim=1, norm="ortho").to(v.dtype)

@@ -3,24 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .._configs import EncoderConfig
 from .dropout import Dropout
-from .linear import Linear, is_cpu_forecast
-
-
-def residual(x: Tensor, branch: Tensor) -> Tensor:
-    """x + branch. A CPU's forecast is bound by memory, so there it overwrites `branch`."""
-    return branch.add_(x) if is_cpu_forecast(branch) else x + branch
-
-
-class GELU(nn.Module):
-    """Overwrites its input where `residual` does."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.aten.gelu_(x) if is_cpu_forecast(x) else nn.functional.gelu(x)
+from .routes import Linear
 
 
 class FeedForward(nn.Sequential):
@@ -29,7 +16,7 @@ class FeedForward(nn.Sequential):
     def __init__(self, config: EncoderConfig, bias: bool = True) -> None:
         super().__init__(
             Linear(config.d_model, config.dim_feedforward, bias=bias),
-            GELU() if config.activation == "gelu" else nn.ReLU(),
+            nn.GELU() if config.activation == "gelu" else nn.ReLU(),
             Dropout(config.dropout),
             Linear(config.dim_feedforward, config.d_model, bias=bias),
             Dropout(config.dropout),
@@ -53,8 +40,8 @@ class EncoderLayer(nn.Module):
         self.output_norm = norm(config.d_model)
 
     def forward(self, x: Tensor, **options: Any) -> Tensor:
-        x = self.attention_norm(residual(x, self.dropout(self.attention(x, **options))))
-        return self.output_norm(residual(x, self.feed_forward(x)))
+        x = self.attention_norm(x + self.dropout(self.attention(x, **options)))
+        return self.output_norm(x + self.feed_forward(x))
 
 
 class DecoderLayer(nn.Module):
@@ -74,7 +61,7 @@ class DecoderLayer(nn.Module):
         mixed = self.attention(x, **own)[:, -rows:].expand(memory.shape[0], -1, -1)
         x = self.attention_norm(x[:, -rows:] + self.dropout(mixed))
         x = self.cross_norm(x + self.dropout(self.cross_attention(x, memory, **cross)))
-        return self.output_norm(residual(x, self.feed_forward(x)))
+        return self.output_norm(x + self.feed_forward(x))
 
 
 class Decoder(nn.ModuleList):

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from .decomposition import to_length
 from .fourier import BinWeights, FourierCross, Modes
-from .linear import Linear
+from .routes import Linear
 
+# How many Legendre polynomials describe a channel at each step.
 ORDER = 8
 
 
@@ -37,7 +38,8 @@ class Multiwavelet(nn.Module):
         self.length = length
         self.depth = max(math.ceil(math.log2(length)), 1)
         self.level_lengths = [2**level for level in reversed(range(self.depth))]
-        self.filters = nn.Buffer(legendre_filters(ORDER))  # Stored, as QR has many solutions.
+        # The filters are saved with the weights, since a QR factorisation has many solutions.
+        self.filters = nn.Buffer(legendre_filters(ORDER))
 
     def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """(smooth, detail), each of half the length."""

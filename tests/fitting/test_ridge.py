@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from ts_plugins.networks.layers.ridge import (
+from ts_plugins.fitting.ridge import (
     _PENALTIES,
     _errors,
     _gram,
@@ -54,13 +54,13 @@ def test_the_period_is_found_on_a_wandering_level(period):
 
 
 def test_the_errors_from_moments_are_those_of_the_forecasts():
-    training, judges = centred(torch.randn(200).cumsum(0)).split(100)
+    training, validation = centred(torch.randn(200).cumsum(0)).split(100)
     priors = anchors(L, H, 4)
     basis, inverses, moments = _regress(training.T @ training, priors)
     maps = priors[:, None] + basis @ (inverses[..., None] * moments[:, None])
     assert maps.shape[1] == len(_PENALTIES)
-    direct = (judges[:, :L] @ maps - judges[:, L:]).square().sum((2, 3))
-    assert_close(_errors(judges.T @ judges, priors, basis, inverses, moments), direct)
+    direct = (validation[:, :L] @ maps - validation[:, L:]).square().sum((2, 3))
+    assert_close(_errors(validation.T @ validation, priors, basis, inverses, moments), direct)
 
 
 def test_reversed_windows_are_those_of_the_reversed_series():

@@ -59,11 +59,11 @@ def _regress(gram: Tensor, priors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _errors(
-    judges: Tensor, priors: Tensor, basis: Tensor, inverses: Tensor, moments: Tensor
+    validation: Tensor, priors: Tensor, basis: Tensor, inverses: Tensor, moments: Tensor
 ) -> Tensor:
-    """(anchors, penalties): squared errors from the `judges`' Gram, without forming a forecast."""
+    """(anchors, penalties): squared errors from the `validation` windows' Gram matrix alone."""
     L = priors.shape[1]
-    xx, xy, yy = judges[:L, :L], judges[:L, L:], judges[L:, L:].trace()
+    xx, xy, yy = validation[:L, :L], validation[:L, L:], validation[L:, L:].trace()
     left = xy - xx @ priors
     constant = yy - (priors * (xy + left)).sum((1, 2))
     linear = (basis.T @ left * moments).sum(2) @ inverses.T
@@ -82,9 +82,9 @@ def ridge(windows: Tensor, context: int, older: Tensor, newest: Tensor, shift: i
     periods = 1, likeliest_period(everything[:L, :L])
     priors = torch.cat([anchors(L, H, period, shift) for period in periods])
 
-    judges = windows[newest]
-    errors = _errors(judges.T @ judges, priors, *_regress(earlier, priors))
-    shares = (errors / errors.min()) ** -(1 + len(judges) / H)
+    validation = windows[newest]
+    errors = _errors(validation.T @ validation, priors, *_regress(earlier, priors))
+    shares = (errors / errors.min()) ** -(1 + len(validation) / H)
     shares = shares / shares.sum()
 
     basis, inverses, moments = _regress(everything, priors)

@@ -1,0 +1,154 @@
+"""Default settings on twelve everyday tasks, beside seasonal naive and Chronos-2."""
+
+import ast
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from darts import TimeSeries
+from darts.models import Chronos2Model
+from darts.utils.likelihood_models.torch import QuantileRegression
+from scipy.special import ndtri
+
+import ts_plugins.sktime
+
+from .common import RESULTS, Cells, accepted, command_line, machine, now, show
+from .tasks import TASKS, Task
+
+DECILES = np.arange(1, 10) / 10
+
+# A fitted model: from the first row of a forecast to its deciles, (series, H, 9).
+Forecaster = Callable[[int], np.ndarray]
+
+
+def _seasonal_changes(task: Task, origin: int) -> pd.DataFrame:
+    return task.y[:origin].diff(task.season)
+
+
+def seasonal_naive(task: Task) -> Forecaster:
+    """The last season again, with the normal intervals of a seasonal random walk."""
+    steps = np.arange(task.horizon)
+    seasons = 1 + steps // task.season
+
+    def forecast(origin: int) -> np.ndarray:
+        median = task.y.ffill().bfill().to_numpy()[origin + steps - task.season * seasons].T
+        deviation = np.sqrt((_seasonal_changes(task, origin) ** 2).mean().to_numpy())
+        return median[..., None] + np.outer(deviation, np.sqrt(seasons))[..., None] * ndtri(DECILES)
+
+    return forecast
+
+
+def chronos(task: Task) -> Forecaster:
+    """Darts' Chronos-2 with its default weights, which trains nothing."""
+    known = None if task.X is None else TimeSeries.from_dataframe(task.X.astype(np.float32))
+    series = [TimeSeries.from_series(y.astype(np.float32)) for _, y in task.y.items()]
+    model = Chronos2Model(
+        (1, min(task.chronos_context, task.origins[-1])),
+        task.horizon,
+        likelihood=QuantileRegression(DECILES.tolist()),
+        pl_trainer_kwargs={"devices": 1, "enable_progress_bar": False},
+    ).fit(series[0][: task.origins[0]], future_covariates=known)
+
+    def forecast(origin: int) -> np.ndarray:
+        seen = [each[:origin] for each in series]
+        forecasts = model.predict(task.horizon, seen, predict_likelihood_parameters=True)
+        return np.stack([each.values() for each in forecasts])
+
+    return forecast
+
+
+def ours(name: str, arguments: dict[str, Any], task: Task) -> Forecaster:
+    """One fit through sktime. Later origins move the cutoff and leave the weights."""
+    y, X = task.y, task.X
+    if y.shape[1] > 1:
+        started = y.notna().cummax().unstack()
+        y = y.unstack()[started].to_frame("y").rename_axis(["series", "time"])
+    rows = task.y.index.get_indexer(y.index.get_level_values(-1))
+
+    def between(first: int, stop: int) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        return y[(first <= rows) & (rows < stop)], None if X is None else X.iloc[first:stop]
+
+    model = getattr(ts_plugins.sktime, f"{name}Forecaster")(
+        quantiles=DECILES.tolist(), verbose=False, **accepted(name, arguments)
+    )
+    model.fit(*between(0, task.origins[0]), fh=range(1, task.horizon + 1))
+
+    def forecast(origin: int) -> np.ndarray:
+        if origin > task.origins[0]:
+            model.update(*between(origin - task.horizon, origin), update_params=False)
+        deciles = model.predict_quantiles(
+            X=between(origin, origin + task.horizon)[1], alpha=DECILES
+        )
+        deciles = deciles.loc[task.y.columns] if deciles.index.nlevels > 1 else deciles
+        return deciles.to_numpy().reshape(-1, task.horizon, len(DECILES))
+
+    return forecast
+
+
+def score(task: Task, forecasts: np.ndarray) -> dict[str, float]:
+    """The scores of (origins, series, H, 9) deciles, over the truths that are there."""
+    truth = np.stack([task.y[origin : origin + task.horizon].T for origin in task.origins])
+    scale = np.stack([_seasonal_changes(task, origin).abs().mean() for origin in task.origins])
+    errors = (truth[..., None] - forecasts) / np.where(scale > 0, scale, np.nan)[..., None, None]
+    errors = errors[~np.isnan(truth) & (scale > 0)[..., None]]
+    return {
+        "MASE": np.abs(errors[:, len(DECILES) // 2]).mean(),
+        "SQL": 2 * np.maximum(DECILES * errors, (DECILES - 1) * errors).mean(),
+        "coverage": np.mean((errors[:, 0] >= 0) & (errors[:, -1] <= 0)),
+    }
+
+
+def run(task: Task, fit: Callable[[Task], Forecaster]) -> dict[str, float]:
+    """One cell: its scores and its times."""
+    start, forecast, fitted = now(), fit(task), now()
+    forecasts = np.stack([forecast(origin) for origin in task.origins])
+    times = {"fit seconds": fitted - start, "forecast seconds": now() - fitted}
+    return score(task, forecasts) | times
+
+
+def report(cells: pd.DataFrame) -> None:
+    """Print each score by task, and its geometric mean over Chronos-2's."""
+    for name in ("MASE", "SQL", "coverage", "fit seconds"):
+        table = cells.pivot_table(name, "model", "task", sort=False)
+        if name in ("MASE", "SQL") and "Chronos-2" in table.index:
+            ratios = np.log(table / table.loc["Chronos-2"])
+            table["over Chronos-2"] = np.exp(ratios.mean(axis=1, skipna=False))
+        show(name, table, 0 if "seconds" in name else 3)
+
+
+PEERS = {"seasonal naive": seasonal_naive, "Chronos-2": chronos}
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("folder", type=Path, help="the files that docs/benchmarks.md lists")
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
+    parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
+    parser.add_argument("--validation", action="store_true", help="cut the test rows off")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--set", type=ast.literal_eval, default={}, help="arguments, as a dict")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="where the cells are kept")
+    options = parser.parse_args()
+    print(machine())
+    file = "field_validation.csv" if options.validation else "field.csv"
+    cells = Cells(options.results / file, ["model", "seed", "task"])
+
+    arguments = {"random_state": options.seed, **options.set}
+    suffix = "".join(f", {key}={value}" for key, value in options.set.items())
+    for label in options.tasks:
+        task = TASKS[label](options.folder)
+        task = task.without_test_rows() if options.validation else task
+        fits = {
+            name: PEERS[name] for name in options.peers if not cells.has(model=name, task=label)
+        }
+        fits |= {name + suffix: partial(ours, name, arguments) for name in options.models}
+        for name, fit in fits.items():
+            cells.add({"model": name, "seed": options.seed, "task": label, **run(task, fit)})
+    report(cells.read())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""How a network is fitted, whichever host asked: what it starts from, and how long it trains."""

@@ -1,0 +1,85 @@
+"""Products and attention by the fastest route for the device. All routes give the same values."""
+
+import math
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .precision import widen, without_autocast
+
+# How many float32 numbers a CPU's vector unit takes at once.
+_VECTOR = 16
+# Below this many multiplications, turning a product into a convolution costs more than it saves.
+_LEAST_CONVOLUTION = 2**23
+# Plain products beat the CPU's fused attention up to `_VECTOR` keys, or this many in bfloat16.
+_FEW_KEYS = 256
+# On a GPU, cuDNN's attention gains nothing with so few keys, and is compiled for each new shape.
+_FEW_KEY_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def _prefers_convolution(x: Tensor, outputs: int) -> bool:
+    """Whether a product that maps `x` to this many outputs is faster as a 1 x 1 convolution.
+
+    PyTorch gives products to MKL and convolutions to oneDNN, which is twice as fast on AMD cores.
+    """
+    plain = not x.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    return not plain and x.dtype == torch.float32 and x.numel() * outputs >= _LEAST_CONVOLUTION
+
+
+class Linear(nn.Linear):
+    """A linear map, which runs large float32 products on a CPU as convolutions."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not _prefers_convolution(x, self.out_features):
+            return super().forward(x)
+        image = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        y = nn.functional.conv2d(image, self.weight[..., None, None], self.bias)
+        return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+def along_time(matrix: Tensor, x: Tensor) -> Tensor:
+    """(m, n), (B, n, D) -> (B, m, D): the product of a matrix with each window."""
+    if not x.requires_grad and x.shape[2] >= _VECTOR and _prefers_convolution(x, len(matrix)):
+        return nn.functional.conv1d(x, matrix.unsqueeze(-1))
+    # Either the matrix or the windows must be copied, so copy whichever is smaller.
+    if x.shape[2] < matrix.shape[0]:
+        return (x.mT.contiguous() @ matrix.T).mT.contiguous()
+    return torch.bmm(matrix.to(x.dtype).expand(x.shape[0], -1, -1), x)
+
+
+def logits(q: Tensor, k: Tensor) -> Tensor:
+    """Scaled products of every query with every key."""
+    return q / math.sqrt(q.shape[-1]) @ k.mT
+
+
+def causal_bias(q: Tensor) -> Tensor:
+    """What to add to the logits of (B, heads, n, e) queries, so that none sees a later key."""
+    return torch.full((q.shape[2], q.shape[2]), -math.inf, device=q.device).triu(1)
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, causal: bool = False
+) -> Tensor:
+    """softmax(logits + bias) v, over heads that are already split."""
+    keys = k.shape[2]
+    plain = q.is_cpu and keys <= (_FEW_KEYS if v.dtype == torch.bfloat16 else _VECTOR)
+    if causal and (plain or bias is not None):  # The fused kernels take one or the other.
+        bias, causal = causal_bias(q) + (0 if bias is None else bias), False
+    if plain:
+        # A softmax along a very short last axis is not vectorised, so the keys go down instead.
+        down = keys < _VECTOR
+        scores = logits(k, q) if down else logits(q, k)
+        if bias is not None:
+            scores = scores + (bias.mT if down else bias).to(scores.dtype)
+        return (scores.softmax(-2).mT if down else scores.softmax(-1)) @ v
+    fused = nn.functional.scaled_dot_product_attention
+    if not q.is_cpu:
+        with sdpa_kernel(_FEW_KEY_KERNELS) if keys <= _FEW_KEYS else nullcontext():
+            return fused(q, k, v, None if bias is None else bias.to(q.dtype), is_causal=causal)
+    # The CPU kernel's backward pass is several times slower in bfloat16 than in float32.
+    with without_autocast(q):
+        q, k = widen(q), widen(k)
+        bias = None if bias is None else bias.to(q.dtype)
+        return fused(q, k, widen(v), bias, is_causal=causal).to(v.dtype)
