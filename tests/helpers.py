@@ -12,6 +12,7 @@ from darts.utils.likelihood_models.torch import QuantileRegression
 import ts_plugins.darts
 import ts_plugins.sktime
 from ts_plugins import networks
+from ts_plugins.darts._schema import as_spelled_in
 
 ROOT = Path(__file__).parent.parent
 NAMES = [name.removesuffix("Model") for name in ts_plugins.darts.__all__ if name != "NetworkModel"]
@@ -143,7 +144,10 @@ class Sktime(Darts):
         if changes:
             # `update` merges, so start from a history that holds the fitted layout and no rows.
             estimator, old = copy.copy(estimator), estimator._history
-            estimator._history = replace(old, y=old.y[:0], X=None if old.X is None else old.X[:0])
+            no_X = None if old.X is None else old.X[:0]
+            estimator._history = replace(old, y=old.y[:0], X=no_X, cutoffs=old.cutoffs[:0])
+            if old.y.columns.intersection(as_spelled_in(old.y.columns, y.columns)).empty:
+                y = y.set_axis(range(y.shape[1]), axis=1)  # Only unnamed columns go by position.
             estimator.update(y, X, update_params=False)
         return estimator.predict(range(1, n + 1)).to_numpy().reshape(-1, n, y.shape[1])
 

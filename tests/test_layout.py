@@ -49,9 +49,11 @@ def test_imports_run_one_way(layer):
     assert not {name[0] for name in names} & forbidden
 
 
-@pytest.mark.parametrize("layer", ["sktime", "explain"])
-def test_other_layers_reach_the_darts_models_only_through_their_interface(layer):
-    names = [name for name in imported(layer) if name[:2] == ["ts_plugins", "darts"]]
+@pytest.mark.parametrize(
+    ("layer", "host"), [("sktime", "darts"), ("explain", "darts"), ("explain", "sktime")]
+)
+def test_other_layers_reach_a_hosts_models_only_through_their_interface(layer, host):
+    names = [name for name in imported(layer) if name[:2] == ["ts_plugins", host]]
     assert names
     assert not [name for name in names if any(part.startswith("_") for part in name)]
 

@@ -98,13 +98,13 @@ def test_sktime_keeps_the_index_and_reads_missing_rows_as_gaps(name, kind):
         close(forecast, expected)
 
 
-def test_a_member_that_ends_early_has_a_gap_and_duplicates_are_refused(name):
+def test_a_member_continues_from_its_own_last_row_and_duplicates_are_refused(name):
     y, short = frame(), frame(seed=1)[:77]
-    fitted = forecaster(name).fit(panel([y, short]))
-    forecast = fitted.predict([1, 2]).loc[1]
-    assert forecast.index[0] == y.index[-1] + pd.Timedelta(days=1)
-    padded = TimeSeries.from_dataframe(short.reindex(y.index))
-    close(forecast, fitted.model_.predict(2, padded).values())
+    for member in (short, short.reindex(y.index)):
+        fitted = forecaster(name).fit(panel([y, member]))
+        forecast = fitted.predict([1, 2]).loc[1]
+        assert forecast.index[0] == member.index[-1] + pd.Timedelta(days=1)
+        close(forecast, fitted.model_.predict(2, TimeSeries.from_dataframe(member)).values())
     with pytest.raises(ValueError, match=r"duplicate rows for 2020-01-06"):
         forecaster(name).fit(pd.concat([y, y[5:6]]).sort_index())
 

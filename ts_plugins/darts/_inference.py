@@ -73,7 +73,7 @@ class Inference(Seams):
         given = by_role(roles)
         check_lengths(given["target"], self.input_chunk_length, "`input_chunk_length`")
         schema = self.model and self.model.schema
-        schema = schema or Schema.of_first(given, self.uses_static_covariates, self.needs_phase)
+        schema = schema or Schema.of(given, self.uses_static_covariates, self.needs_phase)
         reading = Reading(schema, given, origins, Lengths.of(self, n), training=False)
         return InferenceWindows(reading)
 

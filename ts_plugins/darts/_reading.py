@@ -10,8 +10,9 @@ import torch
 from darts import TimeSeries
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
 
+from ..columns import column_order
 from ..engine import WindowStore
-from ._schema import Schema, column_order, name_of
+from ._schema import Schema, name_of
 from ._seams import time_index
 
 ARGUMENTS = {

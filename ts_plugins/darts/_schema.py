@@ -1,55 +1,21 @@
 """What a model remembers of its data's layout, and how other data is fitted to it."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from darts import TimeSeries
 
+from ..columns import column_order, is_text, text_vector
+
 # The metadata entry under which a series can carry its name for error messages.
 NAME_KEY = "ts_plugins.name"
-TEXT_WIDTH = 8
 
 
 def name_of(series: TimeSeries, index: int) -> str:
     """How errors refer to a series."""
     return f"series {(series.metadata or {}).get(NAME_KEY, index)}"
-
-
-def column_order(fitted: Sequence, given: Sequence, what: str) -> list[int] | None:
-    """Where each fitted column is among the given ones; None if they go by position."""
-    if list(given) == list(fitted):
-        return None
-    if len(given) == len(fitted):
-        if set(given) == set(fitted):
-            return [list(given).index(name) for name in fitted]
-        if not any(name in fitted and name != own for name, own in zip(given, fitted, strict=True)):
-            return None
-    raise ValueError(
-        f"The columns of {what} are {list(given)}, but the model is fitted on {list(fitted)}. "
-        "Pass those columns in any order, or as many columns with other names."
-    )
-
-
-def is_text(column: pd.Series) -> bool:
-    """Whether a column holds levels and not quantities."""
-    numeric = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
-    return pd.api.types.infer_dtype(column) not in numeric
-
-
-@lru_cache(maxsize=4096, typed=True)
-def text_vector(level: Any) -> tuple[float, ...]:
-    """A fixed vector for any level, so that none is unknown: its CRC32's hexadecimal digits."""
-    if pd.isna(level):
-        return (np.nan,) * TEXT_WIDTH
-    if isinstance(level, float | np.floating) and level.is_integer():
-        level = int(level)  # One missing value turns a column of codes into floats.
-    checksum = zlib.crc32(str(level).encode(errors="surrogatepass"))
-    return tuple(float(checksum >> 4 * digit & 15) for digit in range(TEXT_WIDTH))
 
 
 @dataclass
@@ -62,23 +28,33 @@ class Schema:
     step: int | str | None
 
     @classmethod
-    def of_first(
+    def of(
         cls, given: dict[str, Sequence[TimeSeries]], use_statics: bool, cyclic: bool
     ) -> "Schema":
-        """The layout of the first series and its covariates."""
+        """The layout of the first series and its covariates. All show which statics are text."""
         roles = {role: each[0] for role, each in given.items() if role != "weight"}
         target = roles["target"]
         columns = {role: series.components.tolist() for role, series in roles.items()}
         text = []
         if use_statics:
-            statics = target.static_covariates
-            columns["static"] = [str(name) for name in statics.columns]
-            text = [str(name) for name, column in statics.items() if is_text(column)]
+            columns["static"] = [str(name) for name in target.static_covariates.columns]
+            text = cls(columns, [], None, None)._text_among(given["target"])
         if not cyclic:
             return cls(columns, text, None, None)
         if target.has_range_index:
             return cls(columns, text, int(target.start_time()), int(target.freq))
         return cls(columns, text, target.start_time().isoformat(), target.freq_str)
+
+    def _text_among(self, targets: Sequence[TimeSeries]) -> list[str]:
+        """The static covariates that hold levels in these series."""
+        cells = np.vstack([self._static_cells(s, name_of(s, i)) for i, s in enumerate(targets)])
+        dtypes = targets[0].static_covariates.dtypes
+        return [
+            name
+            for name, dtype, column in zip(self.columns["static"], dtypes, cells.T, strict=True)
+            if isinstance(dtype, pd.CategoricalDtype)
+            or is_text(pd.Series(column), f"Static covariate {name!r}", static=True)
+        ]
 
     def position(self, series: TimeSeries, name: str) -> int:
         """Steps from the stored origin to the start of `series`."""
@@ -108,14 +84,19 @@ class Schema:
         given = [str(column) for column in frame.columns.tolist()]
         return column_order(fitted, given, f"the static covariates of {name}")
 
+    def _static_cells(self, series: TimeSeries, name: str) -> np.ndarray:
+        """(1 or C, S): the static covariates as they are, in the fitted order."""
+        order = self.static_order(series, name)
+        cells = series.static_covariates.to_numpy()
+        return cells[:, order] if order else cells
+
     def statics(self, series: TimeSeries, target_order: list[int] | None, name: str) -> np.ndarray:
         """(1 or C, S): the static covariates as numbers, in the fitted order."""
-        order, fitted = self.static_order(series, name), self.columns["static"]
-        cells = series.static_covariates.to_numpy()
+        cells = self._static_cells(series, name)
         if target_order and len(cells) > 1:
             cells = cells[target_order]
         encoded = []
-        for column, levels in zip(fitted, cells.T[order] if order else cells.T, strict=True):
+        for column, levels in zip(self.columns["static"], cells.T, strict=True):
             try:
                 text = column in self.text_statics
                 values = np.array([text_vector(v) if text else [float(v)] for v in levels])

@@ -80,7 +80,7 @@ class Training(Seams):
             given["target"], L + shift + H, f"`input_chunk_length` + `output_chunk_length`{shifted}"
         )
         schema = self.model and self.model.schema
-        schema = schema or Schema.of_first(given, self.uses_static_covariates, self.needs_phase)
+        schema = schema or Schema.of(given, self.uses_static_covariates, self.needs_phase)
         newest_first = (np.arange(len(s) - H - shift, L - 1, -stride) for s in given["target"])
         origins = [steps[:most][::-1] for steps in newest_first]
         dataset = TrainingWindows(Reading(schema, given, origins, lengths, training=True))

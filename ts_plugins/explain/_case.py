@@ -12,9 +12,9 @@ from darts import TimeSeries
 from darts.utils.utils import generate_index
 from torch import nn
 
+from ..columns import as_spelled_in
 from ..darts.interface import InferenceWindows, NetworkModel, Predictor
-from ..sktime import NetworkForecaster
-from ..sktime._history import times_of
+from ..sktime.interface import NetworkForecaster, member_of
 
 
 @dataclass
@@ -55,6 +55,10 @@ def _place(names: list, name: Any, argument: str) -> int:
     return 0 if name is None else names.index(name)
 
 
+def _column(names: list, name: Any) -> int:
+    return _place(names, as_spelled_in(names, [name])[0], "column")
+
+
 def case_of(
     model: Any, series: Any, past: Any, future: Any, X: Any, column: Any, member: Any
 ) -> Case:
@@ -62,7 +66,9 @@ def case_of(
     if isinstance(model, NetworkForecaster):
         if past is not None or future is not None:
             raise ValueError("An sktime forecaster takes its covariates as `X`.")
-        return _from_sktime(model, series, X, column, member)
+        m = member_of(model, series, X, lambda keys: _place(keys, member, "member"))
+        position = _column(m.columns, column)
+        return Case(model.model_, m.series, m.past, m.future, m.unseen, position, m.labels)
     if not isinstance(model, NetworkModel):
         raise TypeError(
             f"`model` must be a ts_plugins model or forecaster, not {type(model).__name__}."
@@ -76,36 +82,15 @@ def case_of(
     if not isinstance(series, TimeSeries):
         raise ValueError("Pass one `TimeSeries` as `series`.")
     unseen = 0
-    if trained is not None and (trained.freq, set(trained.components)) == (
-        series.freq,
-        set(series.components),
-    ):
-        if series.start_time() == trained.end_time() + trained.freq:
-            series = series.prepend(trained[list(series.components)].astype(series.dtype))
-        unseen = int((series.time_index <= trained.end_time()).sum())
-    return Case(
-        model, series, past, future, unseen, _place(list(series.components), column, "column")
-    )
-
-
-def _from_sktime(forecaster: NetworkForecaster, y: Any, X: Any, column: Any, member: Any) -> Case:
-    forecaster.check_is_fitted()
-    forecaster, trained_until = copy.copy(forecaster), forecaster._now()
-    forecaster._converter_store_y = {}
-    if y is not None:
-        forecaster.update(y, X, update_params=False)
-    history = forecaster._history.merged(None, forecaster._check_X(X)[0])
-    cutoff, fitted = forecaster._now(), forecaster.model_
-    data = history.to_darts(cutoff, fitted.output_chunk_length, cutoff, fitted.input_chunk_length)
-    i = _place(data.members, member, "member")
-    series = data.series[i]
-    past, future = (each[i] if each else None for each in (data.past, data.future))
-    if future is not None:  # Unlike `predict`, nothing here may run on made-up covariates.
-        last = history.grid.clock(times_of(history.X)).max()
-        future = future[: int((future.time_index <= max(last, cutoff)).sum())]
-    unseen = int((series.time_index <= trained_until).sum())
-    position = _place(list(history.y.columns), column, "column")
-    return Case(fitted, series, past, future, unseen, position, history.grid.labels)
+    names = list(series.components)
+    if trained is not None and trained.freq == series.freq:
+        own = as_spelled_in(list(trained.components), names)
+        if set(own) == set(trained.components):
+            if series.start_time() == trained.end_time() + trained.freq:
+                earlier = trained[own].with_columns_renamed(own, names)
+                series = series.prepend(earlier.astype(series.dtype))
+            unseen = int((series.time_index <= trained.end_time()).sum())
+    return Case(model, series, past, future, unseen, _column(names, column))
 
 
 @contextmanager

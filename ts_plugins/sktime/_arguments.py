@@ -42,6 +42,9 @@ class ForecasterArguments:
     quantiles : sequence of float or None
         Train on these quantiles instead of `loss`, which enables `predict_quantiles` and
         `predict_interval`. The median and each level's mirror image are added.
+    freq : str, pandas offset, int or None
+        The step that `fh` counts, such as "D" or ``pd.offsets.CDay(holidays=...)``, or an integer
+        for an integer index. None is the step that the data typically has.
     past_columns : list or None
         Columns of `X` that are known only up to the cutoff.
     static_columns : list or None
@@ -59,6 +62,7 @@ class ForecasterArguments:
     _: KW_ONLY
     learning_rate: Magnitude | None = None
     quantiles: Levels | None = None
+    freq: Any = None
     past_columns: Any = None
     static_columns: Any = None
     add_encoders: dict | None = None

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import copy
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import wraps
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from darts.utils.likelihood_models.torch import QuantileRegression
 from sktime.datatypes import convert_to
-from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
+from sktime.forecasting.base import BaseForecaster
 from sktime.forecasting.base._base import _format_moving_cutoff_predictions
 from sktime.utils.validation.forecasting import check_fh
 
 from ..arguments import check_fields, document, values_of
-from ..darts import NetworkModel
-from ..darts._schema import column_order
-from ..darts.interface import Predictor
+from ..columns import column_order
+from ..darts.interface import NetworkModel, Predictor
 from ..fitting.config import TrainingConfig
+from ..guards import all_or_nothing, lock_of
 from ..networks import SurroundConfig
 from ._arguments import ForecasterArguments
-from ._history import DartsData, History, times_of
+from ._history import History, common_cutoffs
+from ._horizon import counts_steps, steps_of
 from ._quantiles import point_forecast, quantile_forecast, trained_levels
+from ._rows import last_rows, member_numbers, times_of, whose, with_times
+from ._to_darts import DartsData, to_darts
 
 _FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
 
@@ -74,6 +78,13 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
             BaseForecaster.__init__(self)
             self.set_tags(**{"capability:pred_int": self.quantiles is not None})
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = dict(state)
+        history = state.get("_history")
+        if history is not None and not hasattr(history, "cutoffs"):
+            # Release 0.1.0 forecast all the members from the forecaster's own cutoff.
+            history.cutoffs = common_cutoffs(history.y, self.cutoff)
+
     # Training
 
     def _new_model(self, history: History, data: DartsData, furthest: int) -> NetworkModel:
@@ -94,12 +105,12 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
     def _train(self, y: pd.DataFrame, X: Any, fh: Any) -> tuple[History, NetworkModel]:
         """Train a copy of the pretrained model if there is one, or else a new one."""
         check_fields(self)
-        history = History.start(y, X, self.past_columns, self.static_columns)
-        cutoff = history.grid.clock(times_of(y)).max()
-        data = history.to_darts(cutoff)
+        history = History.start(y, X, self.past_columns, self.static_columns, self.freq)
+        data = to_darts(history, history.origins())
         model = copy.deepcopy(getattr(self, "pretrained_model_", None))
         if model is None:
-            furthest = 1 if fh is None else _steps(history, cutoff, fh).max()
+            # A member that ended long before a date in `fh` must not set the others' lengths.
+            furthest = 1 if fh is None else steps_of(fh, history).max(1).min()
             model = self._new_model(history, data, int(furthest))
         return history, model.fit(data.series, data.past, data.future)
 
@@ -116,13 +127,14 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         self, y: pd.DataFrame, X: Any = None, update_params: bool = True
     ) -> NetworkForecaster:
         history = self._history.merged(y, X)
-        data = history.to_darts(self._now())
+        data = to_darts(history, history.origins())
         needed = self.model_.min_train_series_length
         ready = [i for i, series in enumerate(data.series) if len(series) >= needed]
         if update_params and ready:
             everything = data.series, data.past, data.future
             roles = (each and [each[i] for i in ready] for each in everything)
-            self.model_.fit(*roles, epochs=1)
+            # A copy trains, so that whatever fails later in this call leaves the old weights.
+            self.model_ = copy.deepcopy(self.model_).fit(*roles, epochs=1)
         self._history, self._columns = history, y.columns
         return self
 
@@ -131,13 +143,20 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
 
         With `update_params`, also train for one more epoch on all the data up to the cutoff.
         """
-        return self._or_unchanged(super().update, y, X, update_params)
+        with all_or_nothing(self):
+            return super().update(y, X, update_params)
 
     def update_predict_single(
         self, y: Any = None, fh: Any = None, X: Any = None, update_params: bool = True
     ) -> Any:
         """`update`, then `predict`."""
-        return self._or_unchanged(super().update_predict_single, y, fh, X, update_params)
+        with all_or_nothing(self):
+            return super().update_predict_single(y, fh, X, update_params)
+
+    @wraps(BaseForecaster.update_predict)
+    def update_predict(self, *args: Any, **kwargs: Any) -> Any:
+        with all_or_nothing(self):
+            return super().update_predict(*args, **kwargs)
 
     def _update_predict_single(
         self, y: Any, fh: Any, X: Any = None, update_params: bool = True
@@ -145,21 +164,14 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         # The inherited method calls the public ones, which then take a Series for a DataFrame.
         return self._update(y, X, update_params)._predict(fh, None)
 
-    def _or_unchanged(self, method: Any, *arguments: Any) -> Any:
-        before = {**vars(self), "_converter_store_y": dict(self._converter_store_y)}
-        try:
-            return method(*arguments)
-        except Exception:
-            self.__dict__ = before
-            raise
-
     # Forecasting
 
     def _check_fh(self, fh: Any, pred_int: bool = False) -> Any:
         """sktime's check of times and durations needs a `freq`, which an index with holes lacks."""
         horizon = self._fh if fh is None else check_fh(fh)
-        if horizon is None or _counts_steps(horizon):
-            return super()._check_fh(fh, pred_int)
+        if horizon is None or counts_steps(horizon):
+            with lock_of(type(self)):  # sktime stores the horizon and then reads it back.
+                return super()._check_fh(fh, pred_int)
         first = horizon.to_pandas().min()
         if first <= (pd.Timedelta(0) if horizon.is_relative else self.cutoff[0]):
             raise NotImplementedError(
@@ -169,66 +181,56 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         self._fh: Any = horizon
         return horizon
 
-    def _now(self) -> Any:
-        """The cutoff, on the grid's clock."""
-        return self._history.grid.clock(self.cutoff)[0]
+    def _history_with(self, X: Any) -> History:
+        """The history to forecast from. sktime may set a lone series' cutoff without an update."""
+        history = self._history.merged(None, X)
+        return history if history.y.index.nlevels > 1 else replace(history, cutoffs=self.cutoff)
 
-    def _windows(
-        self, history: History, cutoffs: pd.Index, steps: np.ndarray
-    ) -> tuple[DartsData, Any, int]:
-        """The windows at ascending cutoffs, and how many steps to forecast from each."""
+    def _values(
+        self, history: History, origins: np.ndarray, steps: np.ndarray, alpha: Any = None
+    ) -> tuple[DartsData, np.ndarray]:
+        """(members, cutoffs, steps, C, ...): the forecasts from each member's own `origins`."""
         L, H = self.model_.input_chunk_length, self.model_.output_chunk_length
         if history.roles["past"] and steps.max() > H:
             raise ValueError(
-                f"`fh` reaches step {steps.max()}, but `past_columns` end at the cutoff, so the "
-                f"forecast cannot go beyond `output_chunk_length` ({H}). Raise it and fit again."
+                f"`fh` reaches step {steps.max()}{whose(history.cutoffs, steps.max(1).argmax())}, "
+                "but `past_columns` end at the cutoff, so the forecast cannot go beyond "
+                f"`output_chunk_length` ({H}). Raise it and fit again."
             )
         # Whole chunks, so that no step depends on which others were asked for.
         n = H * math.ceil(steps.max() / H)
-        data = history.to_darts(cutoffs[-1], n, cutoffs[0], L)
-        ends = data.axis.get_indexer(cutoffs) + 1
+        data = to_darts(history, origins, n, L)
         if history.roles["future"]:
-            asked = np.unique(ends[:, None] - 1 + steps)
-            for member, known in zip(data.members, data.known, strict=True):
-                if len(absent := np.setdiff1d(asked, known)):
-                    whose = f" of series {member!r}" if history.y.index.nlevels > 1 else ""
-                    raise ValueError(
-                        f"`X` has no row for {history.grid.labels(data.axis[absent])[0]}{whose}. "
-                        f"Pass {history.roles['future']} for every step of `fh`."
-                    )
-        origins = [ends - start for start in data.starts]
-        return (
-            data,
-            Predictor(self.model_).windows(n, data.series, data.past, data.future, origins),
-            n,
-        )
+            _check_known(history, data, steps)
 
-    def _frame(
-        self, values: np.ndarray, members: list, times: pd.Index, columns: pd.Index
-    ) -> pd.DataFrame:
-        """(series, steps, C, ...) -> a frame laid out like the last `y`."""
-        y = self._history.y
-        if order := column_order(list(self._columns), list(y.columns), "`y`"):
+        # The model takes each member's distinct origins in ascending order, so number them so.
+        size, member = len(data.axis.times) + 1, np.arange(len(origins))[:, None]
+        ends = data.cutoffs + 1 - data.starts[:, None]
+        distinct, window = np.unique((member * size + ends).ravel(), return_inverse=True)
+        each = np.split(distinct % size, np.flatnonzero(np.diff(distinct // size)) + 1)
+        windows = Predictor(self.model_).windows(n, data.series, data.past, data.future, each)
+        if alpha is None:
+            values = point_forecast(self.model_, windows, n)
+        else:
+            values = quantile_forecast(self.model_, windows, n, alpha)
+        return data, values[window.reshape(*ends.shape, 1), steps[:, None] - 1]
+
+    def _frame(self, values: np.ndarray, times: pd.Index, columns: pd.Index) -> pd.DataFrame:
+        """(members, steps, C, ...) -> a frame laid out like the last `y`."""
+        history = self._history
+        if order := column_order(list(self._columns), list(history.y.columns), "`y`"):
             values = values[:, :, order]
-        index = times
-        if y.index.nlevels > 1:
-            keys = pd.MultiIndex.from_tuples([m if isinstance(m, tuple) else (m,) for m in members])
-            levels = [keys.get_level_values(i).repeat(len(times)) for i in range(keys.nlevels)]
-            tiled = times[np.tile(np.arange(len(times)), len(members))]
-            index = pd.MultiIndex.from_arrays([*levels, tiled], names=y.index.names)
+        index = with_times(history.cutoffs.repeat(values.shape[1]), times)
         return pd.DataFrame(values.reshape(len(index), -1), index, columns)
 
     def _forecast(self, fh: Any, X: Any, alpha: list[float] | None = None) -> pd.DataFrame:
-        history, cutoff = self._history.merged(None, X), self._now()
-        steps = _steps(history, cutoff, fh)
-        data, windows, n = self._windows(history, pd.Index([cutoff]), steps)
-        if alpha is None:
-            values, columns = point_forecast(self.model_, windows, n), self._columns
-        else:
-            values = quantile_forecast(self.model_, windows, n, alpha)
+        history = self._history_with(X)
+        steps = steps_of(fh, history)
+        data, values = self._values(history, history.origins(), steps, alpha)
+        columns = self._columns
+        if alpha is not None:
             columns = self._get_columns("predict_quantiles", alpha=alpha)
-        times = _labels(history, data, data.axis.get_loc(cutoff) + steps)
-        return self._frame(values[:, steps - 1], data.members, times, columns)
+        return self._frame(values[:, 0], _labels(history, data, data.cutoffs + steps), columns)
 
     def _predict(self, fh: Any, X: Any) -> pd.DataFrame:
         return self._forecast(fh, X)
@@ -263,32 +265,39 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
     ) -> Any:
         """With fixed weights, all the cutoffs of `update_predict` are one batch."""
         seen = [] if update_params else [rows for rows, _ in cv.split(y)]
-        if not seen or not all(map(len, seen)) or not _counts_steps(cv.get_fh()):
+        members = last_rows(y.index)
+        member = member_numbers(y.index, members)
+        whole = all(len(np.unique(member[rows])) == len(members) for rows in seen)
+        if not seen or not whole or not counts_steps(cv.get_fh()):
             y = self._as_given(y) if self._y_metadata["mtype"] == "pd.Series" else y
             return super()._predict_moving_cutoff(y, cv, X, update_params, reset_forecaster)
         read = np.zeros(len(y), bool)
         for rows in seen:
             read[rows] = True
         history = self._history.merged(y[read], X)
-        codes, times = pd.factorize(times_of(y), sort=True)
-        latest, order = np.unique([codes[rows].max() for rows in seen], return_inverse=True)
-        cutoffs, steps = history.grid.clock(times[latest]), cv.get_fh().to_numpy()
         fh = copy.copy(self)._check_fh(cv.get_fh())
-        data, windows, n = self._windows(history, cutoffs, steps)
-        values = point_forecast(self.model_, windows, n)[:, steps - 1]
-        values = values.reshape(len(data.members), len(cutoffs), *values.shape[1:])
+
+        # A member that `y` lacks stays at its cutoff, and the others move to each window's end.
+        times, member = times_of(y.index), member_numbers(y.index, history.cutoffs)
+        clock = history.grid.clock(times).to_numpy()
+        origins = history.origins().repeat(len(seen), 1)
+        for i, rows in enumerate(seen):
+            moved, last = np.unique(member[rows[::-1]], return_index=True)
+            origins[moved, i] = clock[rows[::-1][last]]
+        steps = steps_of(fh, history)
+        data, values = self._values(history, origins, steps)
 
         updated = copy.copy(self) if reset_forecaster else self
         updated._history, updated._columns, updated._fh = history, y.columns, fh
-        updated._set_cutoff_from_y(y.iloc[seen[-1]])
-        labels, at = history.grid.labels(data.axis), data.axis.get_indexer(cutoffs)
+        labels = history.grid.labels(data.axis.times)
         frames = [
-            self._as_given(
-                updated._frame(values[:, i], data.members, labels[at[i] + steps], y.columns)
-            )
-            for i in order
+            updated._frame(values[:, i], labels[(cutoffs[:, None] + steps).ravel()], y.columns)
+            for i, cutoffs in enumerate(data.cutoffs.T)
         ]
-        return _format_moving_cutoff_predictions(frames, [times[[latest[i]]] for i in order])
+        updated._history = history.moved_to(y.index[seen[-1]])
+        updated._set_cutoff_from_y(y.iloc[seen[-1]])
+        latest = [times[[rows[clock[rows].argmax()]]] for rows in seen]
+        return _format_moving_cutoff_predictions(list(map(self._as_given, frames)), latest)
 
     def _as_given(self, frame: pd.DataFrame) -> Any:
         """A frame in the container type of the last `y`."""
@@ -308,22 +317,21 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         ]
 
 
-def _counts_steps(fh: ForecastingHorizon) -> bool:
-    return fh.is_relative and pd.api.types.is_integer_dtype(fh.to_pandas())
+def _check_known(history: History, data: DartsData, steps: np.ndarray) -> None:
+    """Refuse an `X` that lacks a step that is asked for."""
+    for member, known in enumerate(data.known):
+        asked = (data.cutoffs[member, :, None] + steps[member]).ravel()
+        if len(absent := asked[~np.isin(asked, known)]):
+            time = history.grid.labels(data.axis.times[absent]).min()
+            raise ValueError(
+                f"`X` has no row for {time}{whose(history.cutoffs, member)}. Pass "
+                f"{history.roles['future']} for every step of `fh`."
+            )
 
 
-def _steps(history: History, cutoff: Any, fh: ForecastingHorizon) -> np.ndarray:
-    """The horizon as steps of the grid after the cutoff."""
-    if _counts_steps(fh):
-        return fh.to_numpy().astype(int)
-    grid, times = history.grid, fh.to_pandas()
-    times = grid.labels(cutoff + times) if fh.is_relative else times
-    return grid.steps(grid.axis(cutoff, cutoff, grid.clock(times).max()), times, "`fh`")
-
-
-def _labels(history: History, data: DartsData, steps: np.ndarray) -> pd.Index:
-    """The user's labels of some steps. Consecutive ones keep their `freq`."""
-    consecutive = steps[-1] - steps[0] + 1 == len(steps)
-    return history.grid.labels(
-        data.axis[steps[0] : steps[-1] + 1] if consecutive else data.axis[steps]
-    )
+def _labels(history: History, data: DartsData, places: np.ndarray) -> pd.Index:
+    """The user's labels of (members, steps) places. One run of steps keeps its `freq`."""
+    first, last = places[0, 0], places[0, -1]
+    if len(places) == 1 and last - first + 1 == places.size:
+        return history.grid.labels(data.axis.stretch(0, first, last + 1))
+    return history.grid.labels(data.axis.times[places.ravel()])

@@ -1,16 +1,15 @@
-"""The regular time axis behind an index that may have holes."""
+"""The regular steps behind an index that may have holes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries import offsets
-from pandas.tseries.frequencies import to_offset
 
-# With more steps than this for each timestamp, the timestamps are irregular and not merely gappy.
-_MOST_STEPS_A_ROW = 100
 _EPOCH = pd.Timestamp("1970-01-01")
+# The phase of a time that a calendar leaves out, such as a Sunday among business days.
+OFF_CALENDAR = -1
 
 
 def _kind(dtype: Any) -> Any:
@@ -20,45 +19,14 @@ def _kind(dtype: Any) -> Any:
     return dtype.kind.replace("u", "i"), getattr(dtype, "tz", None) is not None
 
 
-def _as_times(index: pd.Index) -> pd.Index:
-    if isinstance(index, pd.TimedeltaIndex):
-        return _EPOCH + index
-    return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+def is_fixed(step: Any) -> bool:
+    """Whether a step always has the same length on the clock."""
+    return isinstance(step, int | offsets.Tick | offsets.Day)
 
 
-def _gcd(numbers: Any) -> int:
-    return int(np.gcd.reduce(np.diff(np.asarray(numbers, np.int64))))
-
-
-def _fixed_step(times: pd.DatetimeIndex) -> pd.Timedelta:
-    return pd.Timedelta(_gcd(times.asi8), times.unit)
-
-
-def _calendar_step(wall: pd.DatetimeIndex) -> Any:
-    """The coarsest step in days, business days or months, for one time of day."""
-    if months := _gcd(12 * wall.year + wall.month):
-        kinds = offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd
-        for kind in kinds:
-            if all(map(kind().is_on_offset, wall)):
-                return kind(months)
-        if wall.day.nunique() == 1 and wall.day[0] <= 28:
-            return pd.DateOffset(months=months)
-    days = _fixed_step(wall).days
-    if days == 1 and (wall.dayofweek < 5).all() and (wall[-1] - wall[0]).days > 4:
-        return offsets.BDay()
-    return offsets.Day(days)
-
-
-def _step_of(times: pd.DatetimeIndex) -> tuple[Any, bool]:
-    """The step of ascending, distinct times, and whether it follows the wall clock."""
-    step = times.freq or (len(times) > 2 and to_offset(pd.infer_freq(times)))
-    if step:
-        return step, isinstance(step, offsets.Day) or not isinstance(step, offsets.Tick)
-    wall = times.tz_localize(None)
-    if (wall - wall.normalize()).nunique() == 1 and wall.is_unique:
-        return _calendar_step(wall), True
-    by_wall = wall.is_unique and _fixed_step(wall) > _fixed_step(times)
-    return to_offset(_fixed_step(wall if by_wall else times)), by_wall
+def ticks(clock: pd.Index) -> np.ndarray:
+    """Clock readings as integers, in their own unit."""
+    return clock.to_numpy().view(np.int64)
 
 
 @dataclass(frozen=True)
@@ -69,35 +37,6 @@ class Grid:
     dtype: Any
     name: Any
     follows_wall: bool
-
-    @classmethod
-    def infer(cls, index: pd.Index) -> "Grid":
-        """The coarsest grid that holds every entry of a time index."""
-        times = (
-            index
-            if index.is_unique and index.is_monotonic_increasing
-            else index.unique().sort_values()
-        )
-        if len(times) < 2:
-            raise ValueError("`y` is too short: it needs at least two time points.")
-        times = _as_times(times)
-        if isinstance(times, pd.DatetimeIndex):
-            step, follows_wall = _step_of(times)
-            fixed = isinstance(step, offsets.Tick)
-            steps = (times[-1] - times[0]) / pd.Timedelta(step) if fixed else 0
-        elif pd.api.types.is_integer_dtype(times):
-            step, follows_wall = _gcd(times), False
-            steps = (times[-1] - times[0]) // step
-        else:
-            raise TypeError(
-                f"`y` must be indexed by times, periods or integers, not {index.dtype}."
-            )
-        if steps > _MOST_STEPS_A_ROW * len(times):
-            raise ValueError(
-                f"The timestamps of `y` are irregular: only a step of {step} holds them all. "
-                "Round or resample them to a regular step."
-            )
-        return cls(step, index.dtype, index.name, follows_wall)
 
     @property
     def zone(self) -> Any:
@@ -113,7 +52,11 @@ class Grid:
             )
         if self.zone is not None:
             return index.tz_convert(self.zone if self.follows_wall else "UTC").tz_localize(None)
-        return _as_times(index)
+        if isinstance(index, pd.TimedeltaIndex):
+            return _EPOCH + index
+        if isinstance(index, pd.PeriodIndex):
+            return index.to_timestamp()
+        return index if isinstance(index, pd.DatetimeIndex) else index.astype(np.int64)
 
     def labels(self, clock: pd.Index) -> pd.Index:
         """Clock readings as the user's labels."""
@@ -126,22 +69,56 @@ class Grid:
             clock = clock.tz_localize(self.zone, ambiguous=first, nonexistent="shift_forward")
         elif self.zone is not None:
             clock = clock.tz_localize("UTC").tz_convert(self.zone)
+        elif self.dtype.kind in "iu" and (ticks(clock).astype(self.dtype.type) != clock).any():
+            return clock.rename(self.name)  # A narrow or unsigned type would wrap around.
         return clock.astype(self.dtype).rename(self.name)
 
-    def axis(self, anchor: Any, first: Any, last: Any) -> pd.Index:
-        """The grid through the clock reading `anchor`, over at least `first` to `last`."""
+    def axis(self, first: Any, last: Any, before: int = 0, after: int = 0) -> pd.Index:
+        """The steps from one clock reading to another, and some more on either side."""
+        # The last move is forwards, as business hours that count back land on the closing time.
+        start = first - (before + 1) * self.step + self.step
+        stop = last + after * self.step if after else last
         if isinstance(self.step, int):
-            return pd.RangeIndex(first - (first - anchor) % self.step, last + 1, self.step)
-        if first < anchor:
-            anchor = pd.date_range(anchor, first, freq=-self.step)[-1]
-        return pd.date_range(anchor, last, freq=self.step)
+            return pd.RangeIndex(start, stop + 1, self.step)
+        return pd.date_range(start, stop, freq=self.step)
 
-    def steps(self, axis: pd.Index, index: pd.Index, what: str) -> np.ndarray:
-        """Where the user's labels are on an axis."""
-        steps = axis.get_indexer(self.clock(index))
-        if (steps < 0).any():
-            raise ValueError(
-                f"{what} has {index[steps.argmin()]}, which is off the fitted grid of step "
-                f"{self.step}. Resample it, or fit again."
-            )
-        return steps
+    def count(self, clock: pd.Index) -> tuple[np.ndarray, np.ndarray]:
+        """The step number and the phase of each reading. Only those of one call are comparable.
+
+        Readings of one phase are whole steps apart, like the Mondays on a weekly grid.
+        """
+        if isinstance(self.step, int):
+            return np.divmod(ticks(clock), self.step)
+        if is_fixed(self.step):
+            length = self.step.nanos // pd.Timedelta(1, clock.unit).value
+            return np.divmod(ticks(clock), max(length, 1))
+        single, n = self.step.base, self.step.n
+        keeps_time_of_day = (_EPOCH + single).normalize() == _EPOCH + single
+        dates = clock.normalize() if keeps_time_of_day else clock
+        calendar = replace(self, step=single).axis(dates.min(), dates.max())
+        places = calendar.get_indexer(dates)
+        phases = (ticks(clock) - ticks(dates)) * n + places % n
+        return places // n, np.where(places < 0, OFF_CALENDAR, phases)
+
+
+class Axis:
+    """The steps that a panel covers: a run for each phase of its members, laid end to end."""
+
+    def __init__(
+        self, grid: Grid, firsts: pd.Index, lasts: pd.Index, before: int, after: int
+    ) -> None:
+        _, leaders, self._run_of = np.unique(
+            grid.count(lasts)[1], return_index=True, return_inverse=True
+        )
+        starts, stops = firsts.to_numpy()[leaders], lasts.to_numpy()[leaders]
+        np.minimum.at(starts, self._run_of, firsts.to_numpy())
+        np.maximum.at(stops, self._run_of, lasts.to_numpy())
+        spans = zip(pd.Index(starts), pd.Index(stops), strict=True)
+        self._runs = [grid.axis(first, last, before, after) for first, last in spans]
+        self._offsets = np.cumsum([0, *map(len, self._runs)])
+        self.times = self._runs[0].append(self._runs[1:])
+
+    def stretch(self, member: int, start: int, stop: int) -> pd.Index:
+        """`times[start:stop]` within a member's run, with the `freq` that Darts needs."""
+        run = self._run_of[member]
+        return self._runs[run][start - self._offsets[run] : stop - self._offsets[run]]
