@@ -12,7 +12,7 @@ from darts.utils.likelihood_models.torch import QuantileRegression
 import ts_plugins.darts
 import ts_plugins.sktime
 from ts_plugins import networks
-from ts_plugins.darts._schema import as_spelled_in
+from ts_plugins.columns import as_spelled_in
 
 ROOT = Path(__file__).parent.parent
 NAMES = [name.removesuffix("Model") for name in ts_plugins.darts.__all__ if name != "NetworkModel"]

@@ -13,6 +13,7 @@ from sktime.forecasting.reconcile import ReconcilerForecaster
 from sktime.split import ExpandingWindowSplitter, SingleWindowSplitter
 
 from tests.helpers import close, forecaster, frame, panel
+from ts_plugins.darts.interface import Predictor
 from ts_plugins.explain import explain
 
 KEYS = [["b", "A", "__total", "a", "Z"], [30, 4, -1, 200, 7]]
@@ -125,9 +126,9 @@ def test_each_member_reads_its_own_rows_and_covariates():
 def test_a_ragged_backtest_is_one_batch_that_equals_the_updates(monkeypatch):
     ys = [frame(40), frame(31, seed=1), frame(20, seed=2)]
     fitted = quick().fit(panel([ys[0][:-5], ys[1][:-5], ys[2]]))
-    stepped, model = copy.deepcopy(fitted), type(fitted.model_)
-    batches, paths = [], model._paths
-    monkeypatch.setattr(model, "_paths", lambda *args: batches.append(1) or paths(*args))
+    stepped = copy.deepcopy(fitted)
+    batches, paths = [], Predictor.paths
+    monkeypatch.setattr(Predictor, "paths", lambda *args: batches.append(1) or paths(*args))
     new, cv = panel([y[-5:] for y in ys[:2]]), ExpandingWindowSplitter([1], 1)
     table = fitted.update_predict(new, cv, update_params=False, reset_forecaster=False)
     assert len(batches) == 1
