@@ -45,6 +45,7 @@ DARTS = [
     (Model._load_from_checkpoint, "file_path trusted"),
     (Model._extract_torch_model_params, "kwargs"),
     (Model._extract_pl_module_params, "kwargs"),
+    (Model._check_ckpt_parameters, "tfm_save"),
     (Model._clean, ""),
     (Model._default_save_path, ""),
     (Model._ckpt_skipped_params.fget, ""),
@@ -136,6 +137,7 @@ def test_we_restate_every_darts_keyword_with_its_default():
     ours = inspect.signature(PatchTSTModel.__init__).parameters
     ours_by_design = {
         "n_epochs",
+        "batch_size",
         "work_dir",
         "loss_fn",
         "optimizer_cls",

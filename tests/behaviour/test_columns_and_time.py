@@ -173,11 +173,6 @@ def test_impossible_settings_are_refused_by_name(name):
         model(name, 0)
 
 
-def test_one_error_lists_every_short_series(fit):
-    with pytest.raises(ValueError, match=r"too short.*series 0 \(5\), series 2 \(15\)"):
-        fit([frame(5), frame(), frame(15)])
-
-
 @pytest.mark.every_architecture
 def test_every_input_can_affect_the_forecast(fit):
     y, past = [frame(), frame(seed=1)], [frame(columns="p", seed=2)] * 2
@@ -227,9 +222,7 @@ def test_a_long_forecast_continues_a_ramp(name, context, horizon, covariates):
         else {}
     )
     fitted = model(name, context, horizon, n_epochs=0).fit(ramp[:60], **given)
-    network = fitted.model.network
-    for parameter in (network.gain, *(network.covariate_head.parameters() if covariates else ())):
-        parameter.data.zero_()
+    fitted.model.network.shrink(0)
     for roll_size in range(1, horizon + 1):
         close(fitted.predict(13, roll_size=roll_size).values(), ramp[60:73].values(), 1e-3)
         close(fitted.predict(1, roll_size=roll_size).values(), [[60]], 1e-3)

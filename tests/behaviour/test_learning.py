@@ -1,11 +1,12 @@
-"""The architectures learn by themselves, with no linear skip to lean on."""
+"""The architectures learn by themselves, with no shared part to lean on."""
 
 import numpy as np
 import pytest
 
 from tests.helpers import H, close, config_fields, frame
 
-ALONE = {"linear_skip": False, "lr": 0.01, "dropout": 0.0, "d_model": 16, "loss": "mse"}
+SHARED_OFF = {"linear_skip": False, "seasonal_attention": False, "step_head": False}
+ALONE = {**SHARED_OFF, "lr": 0.01, "dropout": 0.0, "d_model": 16, "loss": "mse"}
 
 pytestmark = pytest.mark.every_architecture
 

@@ -27,8 +27,8 @@ class Sizes(TorchDispatchMode):
 def test_an_epoch_visits_each_window_once(fit):
     fitted = fit([frame(rows) for rows in (16, 20, 140)], batch_size=8)
     dataset = fitted.module.trainer.datamodule.train_dataset
-    assert sorted(dataset.ids) == list(range(1 + 5 + 125))
-    assert fitted.module.trainer.global_step == 17
+    assert sorted(dataset.ids) == list(range(15 + 19 + 125))
+    assert fitted.module.trainer.global_step == 20
 
 
 def test_memory_does_not_grow_with_the_context(name):

@@ -6,7 +6,6 @@ import pytorch_lightning as pl
 import torch
 
 from tests.helpers import NAMES, H, model, series, weights
-from ts_plugins.fitting import plan
 
 
 class Seen(pl.Callback):
@@ -19,14 +18,13 @@ class Seen(pl.Callback):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    plan.MOST_ROUNDS = 2
     results = {}
-    many = [series(seed=seed, rows=47) + 100 * seed for seed in range(5)]
+    many = [series(seed=seed, rows=79) + 100 * seed for seed in range(5)]
     for name, n_epochs in [*((name, 1) for name in NAMES), ("PatchTST", None)]:
         seen = Seen()
         trainer = {"devices": 2, "strategy": "ddp", "callbacks": [seen]}
         fitted = model(name, n_epochs=n_epochs, trainer=trainer).fit(many)
         levels = [forecast.values().mean() for forecast in fitted.predict(H, many)]
-        results[name if n_epochs else "self-stopping"] = seen.ids, weights(fitted.model), levels
+        results[name if n_epochs else "planned"] = seen.ids, weights(fitted.model), levels
     torch.save(results, f"{sys.argv[1]}/rank{fitted.trainer.global_rank}.pt")
     fitted.trainer.strategy.barrier()

@@ -14,6 +14,7 @@ from darts.utils.data.torch_datasets.utils import _batch_collate_fn_train
 
 from tests.helpers import H, L, close, frame, model, series, weights
 from ts_plugins.darts import NetworkModel
+from ts_plugins.networks.layers.transformer import FeedForward
 
 QUIET = {
     "logger": False,
@@ -196,7 +197,7 @@ def test_bf16_trains_where_it_is_native_and_forecasts_stay_float32(name, monkeyp
     monkeypatch.setattr("ts_plugins.darts._steps.has_native_bf16", lambda _: True)
     dtypes = []
     hook = torch.nn.modules.module.register_module_forward_hook(
-        lambda layer, _, y: dtypes.append(y.dtype) if isinstance(layer, torch.nn.Linear) else None
+        lambda layer, _, y: dtypes.append(y.dtype) if isinstance(layer, FeedForward) else None
     )
     with hook:
         fitted = model(name, d_model=256).fit(series())

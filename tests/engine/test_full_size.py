@@ -10,6 +10,7 @@ import torch
 from darts import TimeSeries
 
 import ts_plugins.darts
+from tests.behaviour.test_learning import SHARED_OFF
 from tests.helpers import H, close, config_fields, frame, model, series, weights
 from tests.networks.variants import VARIANTS, label
 from ts_plugins.darts import _steps
@@ -39,7 +40,7 @@ def gappy(rows):
 def default(name, device, context, callbacks=(), trainer=None, **arguments):
     """The architecture alone, so that nothing but its own gradients can make it learn."""
     trainer = {"accelerator": device, "callbacks": list(callbacks), **(trainer or {})}
-    arguments = {"linear_skip": False, "random_state": 0, "batch_size": 8, **arguments}
+    arguments = {**SHARED_OFF, "random_state": 0, "batch_size": 8, **arguments}
     cls = getattr(ts_plugins.darts, f"{name}Model")
     return cls(
         context, 24, pl_trainer_kwargs={**trainer, "enable_progress_bar": False}, **arguments
@@ -59,11 +60,12 @@ class Gradients(pl.Callback):
 
 
 @devices
-@pytest.mark.parametrize("context", [96, 300])
-def test_replayed_bf16_gradients_are_the_float32_ones(name, device, context, replays):
+@pytest.mark.parametrize(("context", "shared"), [(96, True), (300, False)])
+def test_replayed_bf16_gradients_are_the_float32_ones(name, device, context, shared, replays):
     """At a learning rate of zero both fits see the same weights and batches at every step."""
     # Informer's sampled keys are random, and rounding may change which lags Autoformer keeps.
     exact = {"factor": 99} if "factor" in config_fields(name) else {}
+    exact |= dict.fromkeys(SHARED_OFF, shared)
     runs = []
     for fast in (True, False):
         runs.append(Gradients())

@@ -9,13 +9,9 @@ import pytest
 import torch
 from darts import TimeSeries, metrics
 from darts.utils.likelihood_models.torch import GaussianLikelihood
-from sktime.datasets import load_airline
-from statsmodels.datasets import co2, elec_equip
 
 from tests.helpers import H, close, config_fields, forecaster, frame, model, series
 from ts_plugins.explain import diagnose
-from ts_plugins.fitting.periods import main_period
-from ts_plugins.networks.layers.linear_skip import _PACE
 
 Y = series(500, "a")
 
@@ -50,7 +46,7 @@ def spoiled(change, name="PatchTST", **arguments):
 def test_a_late_forecast():
     def delay(module):
         skip = module.network.linear_skip
-        skip.change.copy_((skip.start.roll(1, 0) - skip.start) / _PACE)
+        skip.change.copy_((skip.start.roll(1, 0) - skip.start) / skip.pace)
 
     report = spoiled(delay)
     assert (report.lag, report.lag_saving > 0.7) == (1, True)
@@ -97,18 +93,3 @@ def test_errors_by_local_hour_and_weekday():
     assert fitted.cutoff[0] == index[399]
     report.plot().savefig(io.BytesIO(), dpi=30)
     plt.close()
-
-
-@pytest.mark.parametrize("period", [2, 7, 24, 52])
-def test_the_main_period_survives_trend_noise_and_gaps(period):
-    rng, steps = np.random.default_rng(period), np.arange(12 * period + 60)
-    values = np.cos(2 * np.pi * steps / period) + 0.05 * steps + 0.3 * rng.normal(size=len(steps))
-    values[rng.random(len(steps)) < 0.05] = np.nan
-    assert main_period(1e9 + values[:, None]) == period
-    assert main_period(rng.normal(size=(len(steps), 1))) is None
-
-
-def test_the_main_period_of_real_series():
-    for dataset, period in ((elec_equip, 12), (co2, 52)):
-        assert main_period(dataset.load_pandas().data.to_numpy()) == period
-    assert main_period(load_airline().to_numpy()[:, None]) == 12

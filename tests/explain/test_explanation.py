@@ -63,13 +63,13 @@ def test_a_panel_member_is_explained_on_its_own_axis():
     close(explanation.details["time decay"]["layer 0"], np.linspace(0.8, 1, L), 0.02)
 
 
-def test_the_gate_marks_a_jump():
+def test_the_gate_marks_a_fresh_jump():
     y = frame(columns="a") / 10
-    jumped = y + 5 * (np.arange(80) >= 74)[:, None]
+    jumped = y + 0.4 * (np.arange(80) >= 78)[:, None]
     details = explain(
         model("EMAformer").fit(TimeSeries.from_dataframe(y)), TimeSeries.from_dataframe(jumped)
     ).details
-    assert details["gate"]["change score"].idxmax() == y.index[74]
+    assert details["gate"]["change score"].idxmax() == y.index[78]
     close(details["decays"], 0.7, 0.01)
 
 

@@ -10,7 +10,6 @@ from ts_plugins.fitting.ridge import (
     _gram,
     _regress,
     anchors,
-    likeliest_period,
     ridge,
 )
 
@@ -25,7 +24,7 @@ def centred(y, shift=0):
 
 def solve(windows, shift=0):
     newest = torch.arange(len(windows)) >= 0.8 * len(windows)
-    return ridge(windows, L, ~newest, newest, shift)
+    return ridge(windows, L, ~newest, newest, shift=shift)
 
 
 def seasonal(n, period):
@@ -45,12 +44,6 @@ def test_a_trend_and_two_seasons_without_noise_are_continued_exactly(shift):
 def test_anchors_continue_a_level_and_its_season(period, shift):
     y = 3 + seasonal(L + shift + H, period).double()
     assert_close(y[:L] @ anchors(L, H, period, shift), y[-H:].expand(3, -1))
-
-
-@pytest.mark.parametrize("period", [2, 4, 7, 12])
-def test_the_period_is_found_on_a_wandering_level(period):
-    windows = centred(3 * seasonal(200, period) + 0.3 * torch.randn(200).cumsum(0))[:, :L]
-    assert likeliest_period(windows.T @ windows) == period
 
 
 def test_the_errors_from_moments_are_those_of_the_forecasts():

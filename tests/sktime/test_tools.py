@@ -137,10 +137,10 @@ def test_a_hierarchy_shares_one_network(name):
 @pytest.mark.parametrize(
     ("rows", "period", "fh", "lengths"),
     [
-        (400, 6, range(1, 11), (30, 10)),
-        (400, 52, [2], (104, 2)),
-        (400, 3, None, (8, 1)),
-        (20, 6, FH, (8, 4)),
+        (400, 6, range(1, 11), (78, 10)),
+        (400, 52, [2], (240, 2)),
+        (400, 3, None, (59, 12)),
+        (20, 6, FH, (12, 4)),
     ],
 )
 def test_default_lengths_follow_the_horizon_the_season_and_the_data(rows, period, fh, lengths):

@@ -11,7 +11,7 @@ from darts.models.forecasting.torch_forecasting_model import DEFAULT_DARTS_FOLDE
 from darts.utils.serialization import add_safe_globals
 
 from ..arguments import Count, Positive, Rule, check, document, plain, values_of
-from ..fitting.config import TrainingConfig
+from ..fitting.config import USUAL_BATCH_SIZE, TrainingConfig
 from ..networks import Network, SurroundConfig
 from ._arguments import DartsKeywords
 from ._inference import Inference
@@ -55,7 +55,7 @@ class NetworkModel(Training, Inference, Persistence, SurroundConfig, TrainingCon
         for name, rule in {**_LENGTHS, "likelihood": _LIKELIHOOD}.items():
             check(name, given[name], rule)
         self.check(given["input_chunk_length"])  # The config's, which covers all the fields.
-        if given["lr_scheduler_cls"] and (self.warmup_steps or self.lr_schedule != "constant"):
+        if given["lr_scheduler_cls"] and (self.warmup_steps or self.lr_schedule == "cosine"):
             raise ValueError(
                 "`lr_scheduler_cls` replaces `lr_schedule` and `warmup_steps`. Choose one."
             )
@@ -63,6 +63,7 @@ class NetworkModel(Training, Inference, Persistence, SurroundConfig, TrainingCon
             raise ValueError("`fast_path=False` trains eagerly, so it excludes `torch_compile`.")
         given["work_dir"] = os.fspath(given["work_dir"] or os.path.abspath(DEFAULT_DARTS_FOLDER))
         module = self._initialise(given, self.use_static_covariates)
+        self.batch_size = self.batch_size or USUAL_BATCH_SIZE  # Darts' own tools read it.
         module["use_reversible_instance_norm"] = None  # `Surround` does this.
         self.pl_module_params = {k: plain(x) for k, x in module.items() if x is not None}
 

@@ -7,7 +7,7 @@ from pytorch_lightning.callbacks import ProgressBar
 from tqdm.auto import tqdm
 
 from ..fitting.intervals import best_widening
-from ..fitting.plan import Progress
+from ..fitting.plan import FIRST_STAGE, Progress
 from ._datasets import TrainingWindows
 from ._module import ForecastModule
 
@@ -19,49 +19,40 @@ class FollowPlan(pl.Callback):
 
     def __init__(self, progress: Progress, dataset: TrainingWindows | None) -> None:
         self.progress, self.dataset = progress, dataset
-        self.closing_rounds_left: int | None = None
+        self.unseen = True  # This holds until the held-out windows join the training.
         self.widening = 1.0
 
     def on_validation_end(self, trainer: pl.Trainer, module: ForecastModule) -> None:  # type: ignore[override]
-        if self.closing_rounds_left is None:
-            loss = float(trainer.callback_metrics["val_loss"])
-            self.progress.record(loss, module.network, trained=not trainer.sanity_checking)
-            if not self.progress.exhausted:
-                return
-            self._end_rounds(trainer, module)
-            self.closing_rounds_left = self.progress.closing_rounds
-        else:
-            self.closing_rounds_left -= 1
-        if self.closing_rounds_left == 0:
-            trainer.should_stop = True
-            self._finish(module)
+        if self.unseen:
+            self.progress.record(float(trainer.callback_metrics["val_loss"]), module.network)
+
+    def on_train_epoch_start(self, trainer: pl.Trainer, module: ForecastModule) -> None:  # type: ignore[override]
+        if self.unseen and self.progress.plan.held_out and trainer.current_epoch >= FIRST_STAGE:
+            self._use_unseen_windows(trainer, module)
 
     def on_train_end(self, trainer: pl.Trainer, module: ForecastModule) -> None:  # type: ignore[override]
-        """Complete the plan if something else has stopped the training."""
-        if self.closing_rounds_left is None:
-            self._end_rounds(trainer, module.eval())
-        if self.closing_rounds_left != 0:
-            module.steps.use_average()
-            self._finish(module)
-
-    def _end_rounds(self, trainer: pl.Trainer, module: ForecastModule) -> None:
+        """Keep what the unseen windows support, however the training has ended."""
+        module.steps.use_average()
         self.progress.restore_best(module.network)
-        if module.objective.has_width:
-            batches = map(module.windows, trainer.val_dataloaders or ())
-            widening = best_widening(batches, module.steps.widened_losses)
-            self.widening = trainer.strategy.broadcast(widening)
-        if self.dataset is not None and self.progress.plan.held_out:
-            self.progress.admit_held_out(module.network)
-            self.dataset.switch_to(self.progress.plan.closing_windows())
-        module.steps.restart_average()
-
-    def _finish(self, module: ForecastModule) -> None:
-        """Correct for what the validation windows showed of errors on unseen data."""
+        if self.unseen:
+            self._use_unseen_windows(trainer, module)
         module.objective.widening.fill_(self.widening)
         # Only errors have a meaningful ratio: a log-likelihood or a user's loss has no fixed zero.
         if module.objective.measures_errors and not module.own_loss:
             self.progress.shrink(module.network)
-            module.steps.restart_average()
+
+    def _use_unseen_windows(self, trainer: pl.Trainer, module: ForecastModule) -> None:
+        """Measure the intervals on the validation windows, and admit those that were held out."""
+        self.unseen = False
+        if module.objective.has_width:
+            modes = {layer: layer.training for layer in module.modules()}
+            batches = map(module.eval().windows, trainer.val_dataloaders or ())
+            widening = best_widening(batches, module.steps.widened_losses)
+            self.widening = trainer.strategy.broadcast(widening)
+            for layer, training in modes.items():
+                layer.training = training
+        if self.dataset is not None and self.progress.plan.held_out:
+            self.dataset.switch_to(self.progress.admit_held_out(module.network))
 
 
 class OneBar(ProgressBar):
@@ -69,9 +60,9 @@ class OneBar(ProgressBar):
 
     allows_replay = True
 
-    def __init__(self, open_ended: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.open_ended, self.enabled = open_ended, True
+        self.enabled = True
         self.bar: tqdm | None = None
 
     def disable(self) -> None:
@@ -82,7 +73,7 @@ class OneBar(ProgressBar):
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         epochs = (trainer.max_epochs or 0) - trainer.current_epoch
-        total = None if self.open_ended or epochs < 1 else epochs * trainer.num_training_batches
+        total = None if epochs < 1 else epochs * trainer.num_training_batches
         self.bar = tqdm(
             desc="Training",
             total=total,

@@ -13,10 +13,12 @@ from darts.utils.data.torch_datasets.utils import TorchInferenceSample, TorchTra
 from torch.utils.data import DataLoader
 
 from ..engine import Selection, Windows
+from ..fitting import linear_start
 from ..fitting.windows import Sample, WindowSet, draw, sample_size, split
 from ..networks import Shapes
 from . import _seams
 from ._reading import Reading, time_at
+from ._table import store_of
 
 
 def from_stock(batch: Any) -> Windows:
@@ -38,7 +40,7 @@ def from_stock(batch: Any) -> Windows:
 
 def sample_of(dataset: TorchTrainingDataset, shapes: Shapes) -> Sample:
     """A bounded sample of a custom dataset, read as one series with its newest windows first."""
-    places = draw(len(dataset), sample_size(shapes))
+    places = draw(len(dataset), sample_size(shapes, linear_start.WINDOWS))
     windows = from_stock(_seams.stack([dataset[int(i)] for i in places]))
     return Sample.of(windows, *split(np.zeros_like(places), -places, horizon=1))
 
@@ -48,7 +50,7 @@ class _Indexed:
 
     def __init__(self, reading: Reading) -> None:
         super().__init__()
-        self.reading, self.store = reading, reading.store()
+        self.reading, self.store = reading, store_of(reading)
         self.ids = np.arange(len(self.store.origins))
 
     def __len__(self) -> int:
@@ -99,11 +101,6 @@ class TrainingWindows(_Indexed, TorchTrainingDataset):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self.switch_to(WindowSet.teachable(self.store))
-        if not len(self):
-            raise ValueError(
-                "No window has an observed target both in its context and in its horizon. Pass "
-                "series with more observations, or lower `input_chunk_length`."
-            )
 
     def __getitem__(self, index: int) -> TorchTrainingSample:
         w, inputs = self._arrays(index)
@@ -124,12 +121,18 @@ class TrainingWindows(_Indexed, TorchTrainingDataset):
         other.switch_to(windows)
         return other
 
-    def read_like(self, other: "TrainingWindows") -> "TrainingWindows":
-        """These windows with the other's order of columns and its origin of time."""
-        mine, schema = self.reading, other.reading.schema
-        if mine.schema == schema:
-            return self
-        return TrainingWindows(Reading(schema, mine.roles, mine.origins, mine.lengths, True))
+    def to_validate(self, training: "TrainingWindows") -> "TrainingWindows":
+        """These series, read like the `training` ones, with only whole windows if they have any.
+
+        The first rows of a validation series are usually its context, which training has seen.
+        """
+        mine, schema = self.reading, training.reading.schema
+        L, H, shift, _ = mine.lengths
+        origins = []
+        for steps, series in zip(mine.origins, mine.series, strict=True):
+            whole = steps[(steps >= L) & (steps + shift + H <= len(series))]
+            origins.append(whole if len(whole) else steps)
+        return TrainingWindows(Reading(schema, mine.roles, origins, mine.lengths, training=True))
 
 
 class Batches(pl.LightningDataModule):

@@ -16,7 +16,7 @@ from ._datasets import InferenceWindows, loader_arguments
 from ._forecasts import Lazy, as_series, in_callers_order
 from ._predictor import MEMORY_REMEDY, Predictor
 from ._quiet import quiet
-from ._reading import Lengths, Reading, by_role, check_lengths
+from ._reading import Lengths, Reading, by_role
 from ._schema import Schema
 from ._seams import NoTrainer, Seams, Several
 from ._trainers import has_own_precision, is_verbose, one_device, trainer_arguments
@@ -71,7 +71,6 @@ class Inference(Seams):
     ) -> InferenceWindows:
         check("n", n, Positive)
         given = by_role(roles)
-        check_lengths(given["target"], self.input_chunk_length, "`input_chunk_length`")
         schema = self.model and self.model.schema
         schema = schema or Schema.of(given, self.uses_static_covariates, self.needs_phase)
         reading = Reading(schema, given, origins, Lengths.of(self, n), training=False)

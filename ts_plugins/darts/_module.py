@@ -1,28 +1,24 @@
 """The one Lightning module. Its import path and its arguments are part of the file format."""
 
 import copy
-import math
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
-import torch
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
 from darts.utils.data.torch_datasets.utils import PLModuleInput, PLModuleOutput
 from torch import Tensor
 
 from ..engine import RollOut, Selection, Windows
 from ..fitting.config import TrainingConfig
-from ..fitting.schedules import default_learning_rate, warmup_cosine
+from ..fitting.schedules import default_learning_rate
 from ..networks import Network, Shapes, Surround, SurroundConfig
 from ..networks.layers.dropout import Dropout
 from ._datasets import from_stock
-from ._formats import FORMAT_VERSION, check_format
+from ._formats import FORMAT_1_OPTIONS, FORMAT_VERSION, check_format, migrate_weights
 from ._objective import Objective
+from ._optimizer import ADAMS, completed
 from ._schema import Schema
 from ._steps import Steps
-
-_ADAMS = torch.optim.Adam, torch.optim.AdamW
 
 
 class ForecastModule(PLForecastingModule):
@@ -57,16 +53,18 @@ class ForecastModule(PLForecastingModule):
             self.objective.locations,
             self.output_chunk_shift,
         )
-        surround = SurroundConfig(**options)
+        surround = SurroundConfig(**FORMAT_1_OPTIONS | options)
         if self.objective.units == "none":  # A share or a probability needs the window's level.
             surround = replace(surround, use_reversible_instance_norm=False)
         self.network = Surround(architecture, shapes, architecture.config_class(**config), surround)
-        if self.optimizer_cls in _ADAMS:
+        self.default_rate = self.optimizer_cls in ADAMS and "lr" not in self.optimizer_kwargs
+        if self.default_rate:
             rate = default_learning_rate(self.network.architecture.config.token_width)
             self.optimizer_kwargs = {"lr": rate, **self.optimizer_kwargs}
         self.schema: Schema | None = None
         self.calibrated = False
         self.steps = Steps(self)
+        self.register_load_state_dict_pre_hook(migrate_weights)
 
     # Saving
 
@@ -133,19 +131,7 @@ class ForecastModule(PLForecastingModule):
     # Training. Lightning calls each of these hooks after the callbacks'.
 
     def configure_optimizers(self) -> Any:
-        configured = super().configure_optimizers()
-        optimizer = configured[0][0] if self.lr_scheduler_cls else configured
-        chosen = {"fused", "foreach", "differentiable"} & set(self.optimizer_kwargs)
-        if self.steps.fast and self.optimizer_cls in _ADAMS and not chosen:
-            for group in (optimizer.defaults, *optimizer.param_groups):
-                group["fused"] = True
-        warmup, cosine = self.settings.warmup_steps, self.settings.lr_schedule == "cosine"
-        if not (warmup or cosine):
-            return configured
-        total = self.trainer.estimated_stepping_batches if cosine else math.inf
-        factor = partial(warmup_cosine, warmup=warmup, total=total)
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
-        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+        return completed(super().configure_optimizers(), self)
 
     def on_fit_start(self) -> None:
         self.objective.widening.fill_(1)

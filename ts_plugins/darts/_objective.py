@@ -42,7 +42,7 @@ class Objective(nn.Module):
         self.normal_scores = nn.Buffer(torch.special.ndtri(self.levels), persistent=False)
         self.locations = len(levels)
         self.has_quantiles = isinstance(likelihood, QuantileRegression)
-        # The linear start's error at each step, in window units; distributions start that wide.
+        # The linear start's error at each step; distributions start that wide.
         self.error_size = nn.Buffer(torch.ones(horizon, 1, 1))
         # Errors on new windows exceed those in training, so distributions are this much wider.
         self.widening = nn.Buffer(torch.ones(1))
@@ -70,9 +70,9 @@ class Objective(nn.Module):
             return self.likelihood.predict_likelihood_parameters(output)
         return self.likelihood.sample(output)
 
-    def quantile_offsets(self) -> Tensor:
-        """(H, 1, quantiles): how far from the median the quantiles start."""
-        return self.error_size * self.normal_scores
+    def quantile_offsets(self, forecast: Forecast) -> Tensor:
+        """How far from the median the quantiles start, in window units."""
+        return self.error_size[forecast.steps] * self.normal_scores * forecast.width
 
     def forward(self, forecast: Forecast) -> Tensor:
         """(B, H, C, P): the raw outputs that Darts expects, in the units of `forecast`."""
@@ -80,14 +80,14 @@ class Objective(nn.Module):
         if self.units == "none":
             return z.to(scale.dtype)
         if self.has_quantiles:
-            z = (z + self.quantile_offsets()).sort(-1).values
+            z = (z + self.quantile_offsets(forecast)).sort(-1).values
             median = z[..., self.locations // 2, None]
             z = median + self.widening * (z - median)
         if self.family.outputs is None:
             return shift + scale * z
         level = shift + scale * z[..., :1]
         spread = softplus(z[..., 1:] + _SOFTPLUS_OF_ONE) + _LEAST_SPREAD
-        spread = scale * (self.widening * self.error_size * spread)
+        spread = scale * (self.widening * self.error_size[forecast.steps] * forecast.width * spread)
         if self.units != "location":
             bend = (_BEND * scale).clamp(min=_TINY)
             level = level.relu() + bend * (softplus(-level.abs() / bend) + _LEAST_LEVEL)
@@ -105,7 +105,7 @@ class Objective(nn.Module):
             per_unit = reciprocal(unit)
             target = (target - zero) * per_unit
             shift, scale = (forecast.shift - zero) * per_unit, forecast.scale * per_unit
-            forecast = Forecast(forecast.output, shift, scale)
+            forecast = forecast._replace(shift=shift, scale=scale)
         if self.family.outputs is not None:
             # A series that has been constant so far is forecast as certain, and teaches nothing.
             varies = (forecast.scale > 0).expand_as(target)

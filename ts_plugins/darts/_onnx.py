@@ -19,7 +19,9 @@ from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import Tensor, nn
 
+from ..fitting import outliers
 from ..guards import lock_of, replacing
+from ..networks.layers.normalisation import newest
 from ._datasets import from_stock
 from ._module import ForecastModule
 from ._onnx_operators import TRANSLATIONS
@@ -34,20 +36,28 @@ _HISTORIES = "past_target", "past_covariates", "historic_future_covariates"
 _FEATURES = *_HISTORIES, "future_covariates", "static_covariates"
 
 
-def _newest(rows: Tensor, length: int) -> Tensor:
-    """The last `length` of (B, T, K) rows, as the window store would gather them."""
-    steps = torch.arange(rows.shape[1]).unsqueeze(1)
-    latest = rows.gather(1, torch.where(rows.isnan(), 0, steps).argmax(1, keepdim=True))
-    newest = rows.shape[1] - length + torch.arange(length)
-    context = torch.where(newest[:, None] < 0, torch.nan, rows.index_select(1, newest.clamp(min=0)))
-    first = torch.where(context.isnan().all(1, keepdim=True), latest, context[:, :1])
-    return torch.cat([first, context[:, 1:]], 1)
+def _context(rows: Tensor, length: int) -> Tensor:
+    """The window that ends (B, T, K) rows, which may be fewer than its `length`."""
+    return newest(nn.functional.pad(rows, (0, 0, length, 0), value=torch.nan), length)
 
 
-def _span(rows: Tensor) -> Tensor:
-    """(B, C): the range of (B, T, C) rows."""
-    high, low = (torch.where(rows.isnan(), -torch.inf, x).amax(1) for x in (rows, -rows))
-    return (high + low).clamp(min=0)
+def _usual_values(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """The span (B, C) and the bounds (B, 2, C) that `usual_values` gives after (B, T, C) rows."""
+    count = (~rows.isnan()).sum(1, keepdim=True)
+    allowed = torch.tensor([0, *outliers.OBSERVATIONS_FOR_OUTLIERS[:most]])
+    rank = (count.unsqueeze(-1) >= allowed).sum(-1) - 1
+
+    def extreme(x: Tensor) -> Tensor:
+        x = nn.functional.pad(
+            torch.where(x.isnan(), -torch.inf, x), (0, 0, most, 0), value=-torch.inf
+        )
+        return x.topk(most + 1, 1).values.gather(1, rank)
+
+    low, high = -extreme(-rows), extreme(rows)
+    previous = nn.functional.pad(rows, (0, 0, 1, 0), value=torch.nan)[:, :-1]
+    span, repeats = (high - low).clamp(min=0), (rows == previous).sum(1, keepdim=True)
+    margin = outliers.margin(span, repeats / count.clamp(min=1))
+    return span[:, 0], torch.cat([low - margin, high + margin], 1)
 
 
 class _Chunk(nn.Module):
@@ -56,12 +66,16 @@ class _Chunk(nn.Module):
     def __init__(self, module: ForecastModule, names: list[str]) -> None:
         super().__init__()
         self.network, self.objective, self.names = module.network, module.objective, names
+        self.most_outliers = (
+            module.schema.most_outliers if module.schema else outliers.MOST_OUTLIERS
+        )
 
     def forward(self, *tensors: Tensor) -> Tensor:
         given, L = dict(zip(self.names, tensors, strict=True)), self.network.shapes.context
-        span, phase = _span(given["past_target"]), given.pop("phase", None)
-        given |= {name: _newest(x, L) for name, x in given.items() if name in _HISTORIES}
-        windows = from_stock(PLModuleInput(**given))._replace(span=span, phase=phase)
+        span, bounds = _usual_values(given["past_target"], self.most_outliers)
+        phase = given.pop("phase", None)
+        given |= {name: _context(x, L) for name, x in given.items() if name in _HISTORIES}
+        windows = from_stock(PLModuleInput(**given))._replace(span=span, bounds=bounds, phase=phase)
         output = self.objective(self.network(**windows.inputs()))
         return self.objective.draw(output, parameters=True).view_as(output)
 

@@ -11,7 +11,7 @@ import pytorch_lightning as pl
 import torch
 
 from ..guards import all_or_nothing, replacing
-from ._formats import FORMAT_VERSION, check_format
+from ._formats import FORMAT_1_OPTIONS, FORMAT_VERSION, check_format
 from ._module import ForecastModule
 from ._seams import Seams
 
@@ -61,9 +61,12 @@ class Persistence(Seams):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state.pop("format_version"))
+        check_format(version := state.pop("format_version"))
         saved = state.pop("module", None)
         super().__setstate__(state)
+        if version == 1:
+            self._set_arguments(FORMAT_1_OPTIONS)
+            self._of_format_1 = True
         if (
             self.trainer_params.get("accelerator") in ("gpu", "cuda")
             and not torch.cuda.is_available()
@@ -81,6 +84,11 @@ class Persistence(Seams):
             self.model.load_state_dict(
                 {k: torch.tensor(x) if isinstance(x, np.ndarray) else x for k, x in weights.items()}
             )
+
+    def _take_layout_of(self, saved: Seams) -> None:
+        """A model that loads weights of format 1 does without the parts that those lack."""
+        if vars(saved).get("_of_format_1"):
+            self._set_arguments(FORMAT_1_OPTIONS)
 
     def _checkpoint(self) -> dict[str, Any]:
         assert self.model is not None

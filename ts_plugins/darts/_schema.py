@@ -8,6 +8,7 @@ import pandas as pd
 from darts import TimeSeries
 
 from ..columns import column_order, is_text, text_vector
+from ..fitting.outliers import MOST_OUTLIERS
 
 # The metadata entry under which a series can carry its name for error messages.
 NAME_KEY = "ts_plugins.name"
@@ -26,6 +27,7 @@ class Schema:
     text_statics: list[str]
     origin: int | str | None
     step: int | str | None
+    most_outliers: int = MOST_OUTLIERS  # on each side of a series
 
     @classmethod
     def of(

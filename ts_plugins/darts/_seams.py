@@ -148,7 +148,14 @@ class Seams(MixedCovariatesTorchModel):
     @abstractmethod
     def _check_weights_file(self, path: str) -> None: ...
 
+    @abstractmethod
+    def _take_layout_of(self, saved: Seams) -> None: ...
+
     # What the model may call
+
+    def _set_arguments(self, arguments: dict[str, Any]) -> None:
+        """Change arguments as if the constructor had been given them."""
+        self.__dict__.update(arguments, _model_params={**self.model_params, **arguments})
 
     def _initialise(self, arguments: dict[str, Any], use_statics: bool) -> dict[str, Any]:
         """Run Darts' constructor, and return the arguments of the Lightning module."""
@@ -188,6 +195,10 @@ class Seams(MixedCovariatesTorchModel):
     @property
     def _ckpt_skipped_params(self) -> list[str]:
         return [*super()._ckpt_skipped_params, *self._arguments_of_training()]
+
+    def _check_ckpt_parameters(self, tfm_save: Seams) -> None:
+        self._take_layout_of(tfm_save)
+        super()._check_ckpt_parameters(tfm_save)
 
     def _verify_static_covariates(self, static_covariates: pd.DataFrame | None) -> None:
         """Text is welcome; `Schema.statics` does the checking."""

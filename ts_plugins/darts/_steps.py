@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from torchmetrics import MetricCollection
 
 from ..engine import ReplayedStep, RunningAverage, Selection, Windows, WindowStore, has_native_bf16
+from ..fitting.augmentation import augmented, some_steps
+from ..fitting.config import USUAL_BATCH_SIZE
+from ..fitting.plan import Plan
 from ..networks import Forecast
 from . import _seams
 from ._fast_path import may_replay, unknown_hooks
@@ -31,8 +34,14 @@ class Steps:
     that gains.
     """
 
-    def __init__(self, module: ForecastModule, fast: bool = False, autocast: bool = False) -> None:
-        self.module, self.fast, self.autocast = module, fast, autocast
+    def __init__(
+        self,
+        module: ForecastModule,
+        fast: bool = False,
+        autocast: bool = False,
+        plan: Plan | None = None,
+    ) -> None:
+        self.module, self.fast, self.autocast, self.plan = module, fast, autocast, plan
         self.average: RunningAverage | None = None
         self.compiled: Callable[..., Tensor] | None = None
         self.recording: ReplayedStep | None = None
@@ -47,8 +56,11 @@ class Steps:
     def choose_precision(self) -> None:
         """Call this once the module is on its device."""
         module, architecture = self.module, self.module.network.architecture
+        batch_size = self.plan.batch_size if self.plan else module.settings.batch_size
         work = (
-            module.settings.batch_size * architecture.activations * architecture.config.token_width
+            (batch_size or USUAL_BATCH_SIZE)
+            * architecture.activations
+            * architecture.config.token_width
         )
         worthwhile = work >= _LEAST_BF16_WORK or module.device.type != "cpu"
         self.bf16 = self.autocast and worthwhile and has_native_bf16(module.device)
@@ -58,7 +70,7 @@ class Steps:
         self.stop()
         settings = self.module.settings
         if settings.torch_compile:
-            self.compiled = torch.compile(self.loss, dynamic=False)
+            self.compiled = torch.compile(self.training_loss, dynamic=False)
         if settings.weight_averaging:
             self.average = RunningAverage(self.module.parameters(), settings.weight_averaging)
 
@@ -79,12 +91,12 @@ class Steps:
 
     # Losses
 
-    def _forecast(self, w: Windows) -> Forecast:
+    def _forecast(self, w: Windows, steps: Tensor | slice = slice(None)) -> Forecast:
         if not self.bf16:
-            return self.module.network(**w.inputs())
+            return self.module.network(**w.inputs(), steps=steps)
         # A recording would replay stale copies from autocast's cache of weights.
         with torch.autocast(self.module.device.type, torch.bfloat16, cache_enabled=False):
-            return self.module.network(**w.inputs())
+            return self.module.network(**w.inputs(), steps=steps)
 
     def _built_in_loss(self, forecast: Forecast, w: Windows) -> Tensor:
         unit = self.module.network.target.deviation if w.unit is None else w.unit
@@ -109,6 +121,24 @@ class Steps:
         weight = None if w.weight is None else w.weight * observed(w)
         return _seams.criterion_loss(module, output, target, criterion, weight)
 
+    def training_loss(
+        self,
+        w: Windows,
+        criterion: nn.Module | None = None,
+        metrics: MetricCollection | None = None,
+    ) -> Tensor:
+        """`loss`, after what is random in training. A user's own code sees real, whole windows."""
+        module, network = self.module, self.module.network
+        if module.own_loss or metrics:
+            return self.loss(w, criterion, metrics)
+        strength = self.plan.augmentation if self.plan and module.settings.augmentation else 0
+        if strength and module.objective.measures_errors and w.unit is not None:
+            w = augmented(w, strength, network.period)
+        steps = (
+            some_steps(network.shapes.horizon, module.device) if network.refiner else slice(None)
+        )
+        return self._built_in_loss(self._forecast(w, steps), w.at_steps(steps))
+
     def widened_losses(self, w: Windows, factors: Iterable[float]) -> Tensor:
         """The loss of a batch with its distributions widened by each of these factors."""
         w, widening = w.map(lambda x: x.to(self.module.device)), self.module.objective.widening
@@ -129,7 +159,7 @@ class Steps:
         loss = self._replay(batch) if isinstance(batch, Selection) and not batch.edits else None
         self.replayed = loss is not None
         if loss is None:
-            step = self.compiled or self.loss
+            step = self.compiled or self.training_loss
             loss = step(module.windows(batch), module.train_criterion, module.train_metrics)
         return loss
 
@@ -149,7 +179,7 @@ class Steps:
         return loss
 
     def _loss_of(self, store: WindowStore, ids: Tensor) -> Tensor:
-        return (self.compiled or self.loss)(store.gather(ids))
+        return (self.compiled or self.training_loss)(store.gather(ids))
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         """Give the parameters the gradients of the last training batch."""
@@ -179,8 +209,3 @@ class Steps:
         """Let everything see the averaged weights, until the next training step."""
         if self.average:
             self.average.swap_in()
-
-    def restart_average(self) -> None:
-        """Call this after changing the weights between steps."""
-        if self.average:
-            self.average.restart()

@@ -40,11 +40,6 @@ class RunningAverage:
             _copy(self.trained, to=self.live)
             self.trained = None
 
-    def restart(self) -> None:
-        """Continue from whatever the parameters hold now."""
-        _copy(self.live, to=self.average)
-        self.trained = None
-
 
 @torch.no_grad()
 def _copy(sources: list[Tensor], to: list[Tensor]) -> None:

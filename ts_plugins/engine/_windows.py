@@ -1,6 +1,6 @@
 """Series that stay on the device, and the windows gathered from them by index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,16 +21,23 @@ class Windows(NamedTuple):
     past_covariates: Tensor | None = None  # (B, L, X), longer for a forecast beyond the chunk
     future_covariates: Tensor | None = None  # (B, L + H, F), likewise
     static_covariates: Tensor | None = None  # (B, 1 or C, S)
-    span: Tensor | None = None  # (B, C), the range of the series up to the origin
+    span: Tensor | None = None  # (B, C), the usual range of the series up to the origin
     phase: Tensor | None = None  # (B,)
-    complete: bool = False  # True promises that there is no gap
+    complete: bool = False  # True promises that there is no gap and no outlier
+    bounds: Tensor | None = None  # (B, 2, C), beyond which a target is an outlier
     future_target: Tensor | None = None  # (B, H, C), in training only
     weight: Tensor | None = None  # (B, H, 1 or C)
-    unit: Tensor | None = None  # (B, 1, C), the deviation of the window's whole series
+    unit: Tensor | None = None  # (B, 1, C), in which the loss is measured
 
     def inputs(self) -> dict[str, Any]:
         """What a forecast may read, by name."""
         return {name: x for name, x in self._asdict().items() if name not in _FOR_THE_LOSS}
+
+    def at_steps(self, steps: Tensor | slice) -> "Windows":
+        """The same windows with only some steps of the targets that the loss reads."""
+        scored = {"future_target": self.future_target, "weight": self.weight}
+        parts: dict[str, Any] = {k: x[:, steps] for k, x in scored.items() if x is not None}
+        return self._replace(**parts)
 
     def map(self, function: Callable[[Tensor], Any]) -> "Windows":
         """Apply a function to each tensor."""
@@ -43,7 +50,8 @@ class Windows(NamedTuple):
 class WindowStore:
     """All the series, end to end in one table, so that memory grows with the data alone."""
 
-    rows: Tensor  # (rows, K): the columns of every role side by side
+    rows: Tensor  # (rows, K): each role's columns side by side; the last row is one of gaps
+    extents: Tensor  # (series, 2): each series' first row, and the row after its last
     columns: dict[str, slice]  # where "target", "past", "future" and "weight" are
     offsets: Tensor  # the rows of a window, counted from its origin
     context: int
@@ -51,10 +59,13 @@ class WindowStore:
     origins: Tensor  # (N,), the row after each window's context
     series: Tensor  # (N,), each window's series
     span: Tensor  # (N, C)
+    bounds: Tensor | None  # (N, 2, C); None where no window holds an outlier
     latest: Tensor | None  # (N, K), the last observation before each origin; None without gaps
     phase: Tensor | None  # (N,)
     static: Tensor | None  # (series, 1 or C, S)
     unit: Tensor | None  # (series, 1, C); None where the targets' future is not to be read
+    partial: bool  # whether some windows reach beyond their series
+    complete: bool  # whether no window has a gap or an outlier
     _placed: "WindowStore | None" = field(default=None, init=False)
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -72,6 +83,13 @@ class WindowStore:
             self._placed = replace(self, **moved)
         return self._placed
 
+    def whole_series(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Series of equal length, as their numbers (G,) and the numbers of their rows (G, T)."""
+        lengths = self.extents.diff()[:, 0]
+        for length in lengths.unique().tolist():
+            (members,) = torch.where(lengths == length)
+            yield members, self.extents[members, :1] + torch.arange(length)
+
     @property
     def window_size(self) -> int:
         """How many numbers a gathered window has."""
@@ -83,8 +101,11 @@ class WindowStore:
 
     def gather(self, ids: Tensor) -> Windows:
         """The windows with these numbers. Shapes are static, and nothing waits for the device."""
-        L = self.context
+        L, series = self.context, self.series[ids]
         index = self.origins[ids].unsqueeze(1) + self.offsets
+        if self.partial:
+            first, stop = self.extents[series].chunk(2, 1)
+            index = torch.where((first <= index) & (index < stop), index, len(self.rows) - 1)
         block = self.rows.index_select(0, index.flatten()).unflatten(0, index.shape)
         if self.latest is not None:
             empty = block[:, :L].isnan().all(1)
@@ -93,7 +114,6 @@ class WindowStore:
         def role(name: str, start: int, stop: int | None) -> Tensor | None:
             return block[:, start:stop, self.columns[name]] if name in self.columns else None
 
-        series = self.series[ids]
         return Windows(
             past_target=block[:, :L, self.columns["target"]],
             past_covariates=role("past", 0, -self.horizon),
@@ -101,7 +121,8 @@ class WindowStore:
             static_covariates=None if self.static is None else self.static[series],
             span=self.span[ids],
             phase=None if self.phase is None else self.phase[ids],
-            complete=self.latest is None,
+            complete=self.complete,
+            bounds=None if self.bounds is None else self.bounds[ids],
             future_target=None if self.unit is None else role("target", L, None),
             weight=role("weight", L, None),
             unit=None if self.unit is None else self.unit[series],

@@ -35,11 +35,11 @@ class Case:
         return self.series.components[self.column]
 
     def times(self, steps: np.ndarray) -> pd.Index:
-        """The user's labels of steps of the series, or beyond its end."""
-        axis = generate_index(
-            self.series.start_time(), length=int(steps.max()) + 1, freq=self.series.freq
-        )
-        return self.labels(axis.rename(self.series.time_index.name)[steps])
+        """The user's labels of steps of the series, or beyond either end."""
+        first, freq = min(int(steps.min()), 0), self.series.freq
+        start = self.series.start_time() + first * freq if first else self.series.start_time()
+        axis = generate_index(start, length=int(steps.max()) + 1 - first, freq=freq)
+        return self.labels(axis.rename(self.series.time_index.name)[steps - first])
 
     def windows(self, origins: np.ndarray) -> InferenceWindows:
         """The one-chunk windows at these steps."""

@@ -9,7 +9,7 @@ import torch
 
 from ..darts.interface import NetworkModel, Predictor
 from ..engine import Windows
-from ..fitting.periods import main_period
+from ..fitting.periods import find_periods
 from ..networks.layers.ema import GatedEMA
 from . import _plots
 from ._case import Case, case_of, recording
@@ -107,7 +107,7 @@ def diagnose(
     origins = origins[-_MOST_ORIGINS:]
     leads = 1 + shift + np.arange(H)
     steps = origins[:, None] - 1 + leads
-    truth, period = values[steps], main_period(values[:, None])
+    truth, period = values[steps], next(iter(find_periods([values[:, None]])), None)
 
     filled = pd.Series(values).ffill().to_numpy()
     forecast, interval, others, gate = _backtest(case, origins)

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from ..darts.interface import Predictor
+from ..networks import Forecast
 from . import _plots
 from ._case import case_of, recording
 from ._internals import RECORDED, Internals, array
@@ -20,10 +21,10 @@ class Explanation:
     Attributes
     ----------
     context, forecast : pandas.Series
-        What the model read, and what it forecasts; with a likelihood, its median or level.
+        What the architecture read, and what it forecasts; with a likelihood, its median or level.
     contributions : pandas.DataFrame
-        The window's level, and what the linear skip, the architecture and the covariate head add
-        to it, in the data's units. Each row adds up to the forecast.
+        The window's level, and what the architecture and each shared part add to it,
+        in the data's units. Each row adds up to the forecast.
     details : dict of str to pandas.DataFrame
         What the architecture's own layers did.
     """
@@ -75,15 +76,17 @@ def explain(
     predictor, end = Predictor(case.model), len(case.series)
     network, windows = predictor.network, case.windows(np.array([end]))
     shapes, channel = network.shapes, windows.channel(case.column)
-    context = case.times(np.arange(end - shapes.context, end))
+    context = case.times(np.arange(end - network.recent, end))
     horizon = case.times(end + shapes.shift + np.arange(shapes.horizon))
 
     with predictor.running():
         x, shift, scale = network.normalise(**windows.select([0]).gather(predictor.device).inputs())
         with recording(network.architecture, *RECORDED) as calls:
-            parts = network.parts(x, scale)
-        parts = {name: network.smooth(part)[0, :, channel] for name, part in parts.items()}
-        parts["architecture"] = parts["architecture"] + predictor.objective.quantile_offsets()[:, 0]
+            parts, width = network.parts(x, scale)
+        parts = {name: network.smooth(part) for name, part in parts.items()}
+        offsets = predictor.objective.quantile_offsets(Forecast(x.past_target, shift, scale, width))
+        parts["architecture"] = parts["architecture"] + offsets
+        parts = {name: part[0, :, channel] for name, part in parts.items()}
         # Sorting decides which output is the median at each step.
         locations = torch.stack(list(parts.values())).sum(0)[:, : shapes.locations]
         middle = locations.argsort(-1)[:, shapes.locations // 2, None]
@@ -91,7 +94,16 @@ def explain(
         gain = 1.0 if network.gain is None else float(network.gain)
         columns = windows.columns
         internals = Internals(
-            network.architecture, calls, x, channel, level, size, gain, context, horizon, columns
+            network.architecture,
+            calls,
+            x.newest(network.recent),
+            channel,
+            level,
+            size,
+            gain,
+            context,
+            horizon,
+            columns,
         )
         details = internals.tables()
 
@@ -99,7 +111,8 @@ def explain(
         level, size = 0.0, 1.0
     terms = {name: size * array(part.gather(1, middle)[:, 0]) for name, part in parts.items()}
     contributions = pd.DataFrame({"level": level, **terms}, horizon)
-    observed = case.series.values(copy=False)[-shapes.context :, case.column]
+    observed = case.series.values(copy=False)[-network.recent :, case.column]
+    observed = np.pad(observed, (network.recent - len(observed), 0), constant_values=np.nan)
     return Explanation(
         pd.Series(observed, context, name=case.name),
         contributions.sum(axis=1).rename(case.name),

@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 from ..arguments import Count, Magnitude, Positive, Rate
 
+# The batch size of a fit of a given length, as in Darts.
+USUAL_BATCH_SIZE = 32
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TrainingConfig:
@@ -14,22 +17,27 @@ class TrainingConfig:
     Parameters
     ----------
     n_epochs : int or None
-        Train on all the data for exactly this many epochs. With None the model decides: it stops
-        when its error on the validation series, or else on the newest windows, stops falling, and
-        keeps its best weights.
-    batch_size : int
-        Windows in a training step.
+        Train on all the data for exactly this many epochs. With None the model plans its own
+        training, for a number of steps that follows the amount of data.
+    batch_size : int or None
+        Windows in a training step. None is 32, and in a planned fit 64 over the number of target
+        columns, but at least 16.
+    augmentation : bool
+        In a planned fit on scarce data, mix windows and let their level and amplitude drift. It
+        does nothing with `n_epochs`, a custom dataset, or a likelihood other than quantiles.
     loss : {"mse", "mae", "mse_mae"}
-        Loss of a point forecast, in units of each series' and column's standard deviation.
+        Loss of a point forecast, in which series and columns weigh alike.
         "mse_mae" is MSE + 0.5 MAE. Quantiles, a likelihood and a loss of your own replace it.
     weight_averaging : float
         Rate of a running average of the weights, which validation and forecasts use. 0 is none.
-    lr_schedule : {"constant", "cosine"}
-        How the learning rate moves from step to step after the warm-up.
+    lr_schedule : {"constant", "cosine", None}
+        How the learning rate moves after the warm-up. None is constant, except that in a planned
+        fit it falls to zero.
     warmup_steps : int
-        Steps over which the learning rate rises from zero.
+        Steps over which the learning rate rises from zero. A planned fit takes a twentieth of its
+        steps for 0.
     gradient_clip_val : float or None
-        Clip the gradients to this norm.
+        Clip the gradients to this norm. None is no clipping, and 1 in a planned fit.
     fast_path : bool
         Train with replayed steps, bfloat16 and fused Adam where they apply. They change only the
         time and the rounding. False is plain eager training in float32.
@@ -40,10 +48,11 @@ class TrainingConfig:
     """
 
     n_epochs: Count | None = None
-    batch_size: Positive = 32
+    batch_size: Positive | None = None
+    augmentation: bool = True
     loss: Literal["mse", "mae", "mse_mae"] = "mae"
     weight_averaging: Rate = 0.01
-    lr_schedule: Literal["constant", "cosine"] = "constant"
+    lr_schedule: Literal["constant", "cosine"] | None = None
     warmup_steps: Count = 0
     gradient_clip_val: Magnitude | None = None
     fast_path: bool = True

@@ -1,81 +1,89 @@
 """The plan of a fit that decides its own length, and its progress along that plan.
 
-It trains in rounds, and validates after each. When validation stops improving, it returns to its
-best weights. If windows were held out, closing rounds then train on all of them.
+The number of steps follows the amount of data, and the learning rate falls to zero over the last
+of them. Unless the user gives a validation series, the first rounds leave out the newest windows,
+which then show how well the network does on unseen data. The last rounds train on every window.
 """
 
+import copy
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from torch import Tensor
+from scipy.special import expit
 
 from ..networks import Surround
-from .linear_start import solve_linear_start
+from ..networks.layers.normalisation import observed_moments
+from .linear_start import linear_sample, solve_linear_start
+from .statistics import rows_of
 from .windows import WindowSet
 
-MOST_ROUNDS = 24
+ROUNDS = 10
+# This many rounds come before the held-out windows are admitted.
+FIRST_STAGE = 5
 # Each round is validated on at most this many windows.
 MOST_VALIDATION_WINDOWS = 512
-# Fewer steps are not worth a validation, and more could pass over the best weights.
-_FEWEST_STEPS, _MOST_STEPS = 20, 100
-# Training stops after this many rounds that fail to improve on the best by this share.
-_PATIENCE, _PROGRESS = 4, 1e-3
-# The closing rounds, as a share of those that led to the best weights.
-_CLOSING_SHARE = 0.3
-# One window in this many of a closing round is drawn from those that were held out.
-_NEWEST_EVERY = 6
+# The steps grow with the square root of the windows, by this factor and within these bounds.
+_STEPS_FACTOR, _FEWEST_STEPS, _USUAL_STEPS = 12, 150, 1500
+# Very large data gets steps for this share of an epoch, up to this many.
+_EPOCH_SHARE, _MOST_STEPS = 0.25, 6000
+# A batch holds about this many windows of single columns, and at least this many windows.
+_BATCH_COLUMNS, _SMALLEST_BATCH = 64, 16
+# Augmentation is at full strength up to the first of these many windows, and ends at the second.
+_SCARCE, _PLENTY = 8_000, 48_000
+# Gradients are clipped to this norm, so that one odd batch cannot undo a short fit.
+GRADIENT_NORM = 1.0
 # How strongly the linear start is favoured until the validation windows speak.
 _ODDS_AGAINST = 3
+# With this many windows, half of the training is kept whatever they say.
+_TRUSTED_WINDOWS = 2000
+# Validation says nothing of a covariate unless both stages hold this share of its variance.
+_TESTED_VARIANCE = 0.25
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Which windows serve what. A custom dataset has no sets of windows, only `steps`."""
+    """How long to train, and on what. A custom dataset has no sets of windows."""
 
     steps: int  # in a round
-    older: WindowSet | None = None  # what the rounds and the linear start learn from
-    validation: WindowSet | None = None
-    held_out: WindowSet | None = None
+    batch_size: int
+    augmentation: float  # its strength, from 0 to 1
     everything: WindowSet | None = None
-    batch_size: int = 0
+    older: WindowSet | None = None  # what the first stage and the linear start learn from
+    held_out: WindowSet | None = None
+    validation: WindowSet | None = None
 
     @classmethod
-    def for_dataset(cls, windows: int, batch_size: int) -> Self:
-        """A round is about an epoch, and all the rounds together are at least one."""
-        batches = math.ceil(windows / batch_size)
-        return cls(min(max(batches, _FEWEST_STEPS), max(_MOST_STEPS, batches // MOST_ROUNDS)))
+    def for_size(cls, windows: int, columns: int, batch_size: int | None) -> Self:
+        """The budget of this many windows."""
+        examples = windows * columns
+        batch_size = batch_size or max(math.ceil(_BATCH_COLUMNS / columns), _SMALLEST_BATCH)
+        steps = np.clip(_STEPS_FACTOR * math.sqrt(examples), _FEWEST_STEPS, _USUAL_STEPS)
+        steps = max(steps, min(_EPOCH_SHARE * windows / batch_size, _MOST_STEPS))
+        strength = float(np.interp(examples, [_SCARCE, _PLENTY], [1, 0]))
+        return cls(math.ceil(steps / ROUNDS), batch_size, strength)
 
     @classmethod
-    def for_windows(cls, training: WindowSet, given: WindowSet | None, batch_size: int) -> Self:
+    def for_windows(
+        cls, training: WindowSet, given: WindowSet | None, batch_size: int | None
+    ) -> Self:
         """Validate on the `given` windows, or else hold out the newest."""
-        steps = cls.for_dataset(len(training), batch_size).steps
+        size = cls.for_size(len(training), training.store.span.shape[1], batch_size)
         older, held_out, validation = training, None, given
         if validation is None:
             older, held_out = (training[mask] for mask in training.split())
             validation = held_out
         validation = validation.at_most(MOST_VALIDATION_WINDOWS)
-        return cls(steps, older, validation, held_out, training, batch_size)
+        return cls(
+            size.steps, size.batch_size, size.augmentation, training, older, held_out, validation
+        )
 
-    @property
-    def most_rounds(self) -> int:
-        """With the closing rounds."""
-        return MOST_ROUNDS + math.ceil(_CLOSING_SHARE * MOST_ROUNDS)
-
-    def round_windows(self) -> WindowSet:
-        """The older windows, repeated until they fill a round."""
-        assert self.older is not None
-        count = max(self.steps * self.batch_size, len(self.older))
-        return self.older[np.arange(count) % len(self.older)]
-
-    def closing_windows(self) -> WindowSet:
-        """As many windows again, drawn from all of them and favouring the newest."""
-        assert self.held_out is not None and self.everything is not None
-        rng, size = np.random.default_rng(0), len(self.round_windows())
-        newest = rng.choice(self.held_out.ids, size // _NEWEST_EVERY)
-        others = rng.choice(self.everything.ids, size - len(newest))
-        return WindowSet(self.everything.store, np.concatenate([newest, others]))
+    def round_windows(self, windows: WindowSet) -> WindowSet:
+        """These windows, repeated to as many as either stage has, which fill a round."""
+        assert self.everything is not None
+        count = max(self.steps * self.batch_size, len(self.everything))
+        return windows[np.resize(np.random.default_rng(0).permutation(len(windows)), count)]
 
 
 class Progress:
@@ -83,50 +91,57 @@ class Progress:
 
     def __init__(self, plan: Plan, first_fit: bool) -> None:
         self.plan, self.first_fit = plan, first_fit
-        self.first_loss = self.best_loss = self.loss_to_beat = math.inf
-        self.best_weights: dict[str, Tensor] = {}
-        self.round = self.best_round = self.improved_round = 0
+        self.losses: list[float] = []
+        self.best_weights: dict[str, Any] = {}
         self.solved_again = False
 
-    def record(self, loss: float, network: Surround, trained: bool) -> None:
-        """Note a validation, after one more round if the network was `trained`."""
-        self.round += trained
-        if self.round == 0:
-            self.first_loss = loss
-        if loss < self.best_loss:
-            self.best_loss, self.best_round = loss, self.round
-            self.best_weights = {name: x.clone() for name, x in network.state_dict().items()}
-        if loss < self.loss_to_beat:
-            self.loss_to_beat, self.improved_round = loss - _PROGRESS * abs(loss), self.round
-
-    @property
-    def exhausted(self) -> bool:
-        """Whether the rounds are over."""
-        return self.round - self.improved_round >= _PATIENCE or self.round >= MOST_ROUNDS
-
-    @property
-    def closing_rounds(self) -> int:
-        """How many rounds should follow on all the windows."""
-        return math.ceil(_CLOSING_SHARE * self.best_round) if self.plan.held_out else 0
+    def record(self, loss: float, network: Surround) -> None:
+        """Note a validation on unseen windows. The user's own also choose the weights to keep."""
+        if self.plan.held_out is None and loss < min(self.losses, default=math.inf):
+            self.best_weights = copy.deepcopy(network.state_dict())
+        self.losses.append(loss)
 
     def restore_best(self, network: Surround) -> None:
-        """Return to the best weights."""
+        """Return to the weights that the user's validation windows chose, if there are any."""
         if self.best_weights:
             network.load_state_dict(self.best_weights)
         self.best_weights = {}
 
-    def admit_held_out(self, network: Surround) -> None:
-        """At a first fit, solve the linear start again with the windows that were held out."""
-        if self.first_fit and self.plan.everything and network.linear_skip is not None:
-            sample = self.plan.everything.sample(network.shapes)
+    def admit_held_out(self, network: Surround) -> WindowSet:
+        """The windows of the last stage. At a first fit, the linear start is solved on them."""
+        assert self.plan.everything is not None
+        if self.first_fit and network.linear_skip is not None:
+            sample = linear_sample(network, self.plan.everything)
             self.solved_again = solve_linear_start(network, sample)
+        return self.plan.round_windows(self.plan.everything)
 
     def shrink(self, network: Surround) -> None:
         """Keep as much of the training as its gain over the linear start supports.
 
-        On a short series, the best of many rounds often wins by chance. Windows overlap, so the
-        evidence grows by one for each horizon's worth of them.
+        On a short series a gain is often chance. Windows overlap, so the evidence grows by one for
+        each horizon's worth of them.
         """
-        if self.solved_again and self.plan.held_out and 0 < self.first_loss < math.inf:
-            evidence = 1 + len(self.plan.held_out) / network.shapes.horizon
-            network.shrink(1 / (1 + _ODDS_AGAINST * (self.best_loss / self.first_loss) ** evidence))
+        plan = self.plan
+        if not self.solved_again or len(self.losses) < 2 or not 0 < self.losses[0] < math.inf:
+            return
+        assert plan.held_out is not None and plan.everything is not None
+        if self._a_covariate_went_untested():
+            return
+        evidence = 1 + len(plan.held_out) / network.shapes.horizon
+        log_odds = math.log(_ODDS_AGAINST) + evidence * np.log(self.losses[-1] / self.losses[0])
+        windows = len(plan.everything) * network.shapes.targets
+        network.shrink(max(expit(-log_odds), windows / (windows + _TRUSTED_WINDOWS)))
+
+    def _a_covariate_went_untested(self) -> bool:
+        """Whether one hardly showed in the older windows, or in those that were held out."""
+        plan = self.plan
+        assert plan.older and plan.held_out and plan.everything
+        store = plan.everything.store
+        for role in {"past", "future"} & set(store.columns):
+            rows = rows_of(store)[role].double()
+            mean, deviation = observed_moments(rows)
+            for windows in (plan.older, plan.held_out):
+                squares = (rows[store.origins[windows.ids] - 1] - mean).square().nanmean(0)
+                if (squares < _TESTED_VARIANCE * deviation**2).any():
+                    return True
+        return False

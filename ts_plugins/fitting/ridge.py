@@ -13,7 +13,7 @@ _PENALTIES = torch.tensor([-8, -5, *(k / 2 for k in range(-6, 5))], dtype=torch.
 _PENALTIES = 10**_PENALTIES
 # How quickly the anchors' levels forget.
 _RATES = torch.tensor([0.1, 0.3, 0.9], dtype=torch.float64)
-# Reversed windows count half once there are this many windows for each step of one.
+# Reversed windows and the anchors count half with this many windows for each step of one.
 _PLENTY = 5
 
 
@@ -28,25 +28,21 @@ def anchors(context: int, horizon: int, period: int, shift: int = 0) -> Tensor:
     return seasonal[:, context:] + (level - level @ seasonal[:, :context].T).unsqueeze(-1)
 
 
-def likeliest_period(gram: Tensor) -> int:
-    """The lag, up to half the context, at which changes are most alike, from the contexts' Gram."""
-    changes = gram.diff(dim=0).diff(dim=1)
-    steps = torch.arange(len(changes))
-    lags = (steps[:, None] - steps).abs().flatten()
-    likeness = lags.bincount(changes.flatten())[2 : len(gram) // 2 + 1]
-    return 2 + int(likeness.argmax()) if len(likeness) else 1
+def _scarcity(windows: Tensor) -> float:
+    """Near 1 for a few windows, and near 0 for many more than each has steps."""
+    return 1 / (1 + len(windows) / (_PLENTY * windows.shape[1]))
 
 
 def _gram(windows: Tensor, context: int, reversible: bool) -> Tensor:
     """The Gram matrix. Time's direction does not change a covariance, so scarce windows also
     count backwards."""
-    gram, (n, steps) = windows.T @ windows, windows.shape
+    gram = windows.T @ windows
     if not reversible:
         return gram
     backwards = gram.flip(0, 1)
     backwards = backwards - backwards[:context].mean(0)
     backwards = backwards - backwards[:, :context].mean(1, keepdim=True)
-    return gram + backwards / (1 + n / (_PLENTY * steps))
+    return gram + backwards * _scarcity(windows)
 
 
 def _regress(gram: Tensor, priors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,22 +67,27 @@ def _errors(
     return (constant[:, None] - 2 * linear + quadratic).clamp(min=1e-12 * yy + 1e-300)
 
 
-def ridge(windows: Tensor, context: int, older: Tensor, newest: Tensor, shift: int = 0) -> Tensor:
+def ridge(
+    windows: Tensor, context: int, older: Tensor, newest: Tensor, period: int = 1, shift: int = 0
+) -> Tensor:
     """The map (H, L) of (n, L + H) float64 windows, each less its context's mean.
 
     It averages the regressions of every anchor and penalty, by how well a fit to the `older`
     windows forecasts the `newest`. The more of those there are, the more the best one prevails.
+    As windows become plentiful the plain ridge takes over, since one spell of newest windows says
+    less about how far a series returns to its mean than all of them do.
     """
     L, H = context, windows.shape[1] - context
     everything, earlier = (_gram(w, L, reversible=not shift) for w in (windows, windows[older]))
-    periods = 1, likeliest_period(everything[:L, :L])
-    priors = torch.cat([anchors(L, H, period, shift) for period in periods])
+    priors = [anchors(L, H, each, shift) for each in {1, period} if each <= L]
+    candidates = torch.cat([torch.zeros_like(priors[0][:1]), *priors])
 
     validation = windows[newest]
-    errors = _errors(validation.T @ validation, priors, *_regress(earlier, priors))
-    shares = (errors / errors.min()) ** -(1 + len(validation) / H)
-    shares = shares / shares.sum()
+    errors = _errors(validation.T @ validation, candidates, *_regress(earlier, candidates))
+    evidence, scarcity = 1 + len(validation) / H, _scarcity(windows)
+    plain, anchored = ((x / x.min()) ** -evidence for x in errors.tensor_split([1]))
+    shares = torch.cat([(1 - scarcity) * plain / plain.sum(), scarcity * anchored / anchored.sum()])
 
-    basis, inverses, moments = _regress(everything, priors)
+    basis, inverses, moments = _regress(everything, candidates)
     learned = basis @ ((shares @ inverses).unsqueeze(-1) * moments).sum(0)
-    return (torch.tensordot(shares.sum(1), priors, 1) + learned).T
+    return (torch.tensordot(shares.sum(1), candidates, 1) + learned).T

@@ -4,6 +4,10 @@ import math
 
 # The rate that suits narrow networks, and the product of rate and width that suits wide ones.
 _HIGHEST_RATE, _RATE_TIMES_WIDTH = 3e-3, 0.1
+# Adam's settings for the seasonal attention and the step head, which have few steps to learn in.
+SHARED_ADAM = {"lr": 5e-3, "betas": (0.9, 0.99)}
+# A planned fit warms up over this share of its steps, and winds down over this share.
+_RISE, _FALL = 0.05, 0.6
 
 
 def default_learning_rate(width: int) -> float:
@@ -16,3 +20,8 @@ def warmup_cosine(step: int, warmup: int, total: float) -> float:
     if step < warmup:
         return (step + 1) / warmup
     return (1 + math.cos(math.pi * min((step - warmup) / max(total - warmup, 1), 1))) / 2
+
+
+def trapezoid(step: int, warmup: int, total: float) -> float:
+    """The learning rate's factor in a planned fit: a rise, a plateau and a fall to zero."""
+    return max(min((step + 1) / (warmup or _RISE * total), 1, (1 - step / total) / _FALL), 0)

@@ -12,10 +12,10 @@ from ..networks import Shapes
 
 # The newest windows of each series, in this share, stand in for the future.
 _NEWEST_SHARE = 0.2
-# A sample holds at most this many windows of one column, and this many values, ...
-_MOST_WINDOWS, _MOST_VALUES = 2**15, 2**24
-# ... where this many covariates count as one column, but never fewer than this many windows.
-_COVARIATES_A_COLUMN, _FEWEST_WINDOWS = 4, 16
+# This many covariates take as much room in a sample as one target.
+_COVARIATES_A_COLUMN = 4
+# A sample holds at most this many values, but never fewer than this many windows.
+_MOST_VALUES, _FEWEST_WINDOWS = 2**24, 16
 
 
 class Sample(NamedTuple):
@@ -30,15 +30,15 @@ class Sample(NamedTuple):
         windows = windows.map(lambda x: x.double() if x.is_floating_point() else x)
         return cls(windows, torch.from_numpy(older), torch.from_numpy(newest))
 
-    def joined(self) -> Tensor:
-        """(B, L + H, C): context and horizon together."""
+    def joined(self, context: int) -> Tensor:
+        """(B, at most `context` + H, C): the newest steps and the horizon together."""
         assert self.windows.future_target is not None
-        return torch.cat([self.windows.past_target, self.windows.future_target], 1)
+        return torch.cat([self.windows.past_target[:, -context:], self.windows.future_target], 1)
 
 
-def sample_size(shapes: Shapes) -> int:
-    """How many windows a sample may have."""
-    most = min(_MOST_WINDOWS, _MOST_VALUES // (shapes.context + shapes.horizon))
+def sample_size(shapes: Shapes, most: int) -> int:
+    """How many windows a sample should have, to hold at `most` that many of single columns."""
+    most = min(most, _MOST_VALUES // (shapes.context + shapes.horizon))
     columns = shapes.targets + (shapes.past + shapes.future) // _COVARIATES_A_COLUMN
     return max(most // columns, _FEWEST_WINDOWS)
 
@@ -74,16 +74,22 @@ class WindowSet:
 
     @classmethod
     def teachable(cls, store: WindowStore) -> Self:
-        """All the windows that have an observed target in their context and in their horizon."""
+        """The windows with an observed target in their context and in their horizon, or all of
+        them if there is no such window."""
         origins = store.origins.numpy()
-        ids = np.lexsort((-origins, store.series.numpy()))
-        if store.latest is None:
-            return cls(store, ids)
+        everything = cls(store, np.lexsort((-origins, store.series.numpy())))
+        if store.complete:
+            return everything
         observed = ~store.rows[:, store.columns["target"]].isnan().all(1)
-        seen, first = np.append(0, observed.numpy().cumsum()), int(store.offsets[store.context])
-        in_context = seen[origins] > seen[origins - store.context]
-        in_horizon = seen[origins + first + store.horizon] > seen[origins + first]
-        return cls(store, ids[(in_context & in_horizon)[ids]])
+        seen = np.append(0, observed.numpy().cumsum())
+        first, stop = store.extents[store.series].numpy().T
+
+        def any_among(offsets: Tensor) -> np.ndarray:
+            ends = origins + int(offsets[0]), origins + int(offsets[-1]) + 1
+            return np.less(*(seen[row.clip(first, stop)] for row in ends))
+
+        context, horizon = map(any_among, store.offsets.tensor_split([store.context]))
+        return everything[(context & horizon)[everything.ids]] or everything
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -100,7 +106,18 @@ class WindowSet:
         series, origins = (x.numpy()[self.ids] for x in (self.store.series, self.store.origins))
         return split(series, origins, self.store.horizon)
 
-    def sample(self, shapes: Shapes) -> Sample:
-        """A sample of bounded size."""
-        drawn = self.at_most(sample_size(shapes))
+    def room(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many rows of its series each window has before its origin, and from there on."""
+        first, stop = self.store.extents[self.store.series[self.ids]].numpy().T
+        origins = self.store.origins.numpy()[self.ids]
+        return origins - first, stop - origins
+
+    def with_context(self, context: int) -> Self:
+        """The same windows with only their newest steps."""
+        offsets = self.store.offsets[self.store.context - context :]
+        return replace(self, store=replace(self.store, context=context, offsets=offsets))
+
+    def sample(self, shapes: Shapes, most: int) -> Sample:
+        """A sample of at `most` that many windows of single columns."""
+        drawn = self.at_most(sample_size(replace(shapes, context=self.store.context), most))
         return Sample.of(self.store.gather(torch.from_numpy(drawn.ids)), *drawn.split())

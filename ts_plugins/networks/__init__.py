@@ -12,7 +12,8 @@ from ._informer import Informer, InformerConfig
 from ._itransformer import ITransformer, ITransformerConfig
 from ._patchtst import PatchTST, PatchTSTConfig
 from ._rope import RoPETransformer, RoPETransformerConfig
-from ._surround import Forecast, Surround, SurroundConfig
+from ._surround import Forecast, Surround
+from ._surround_config import SurroundConfig
 
 __all__ = [
     "Autoformer",

@@ -10,6 +10,8 @@ from ..arguments import check_fields
 
 # What a network that does not state its width is taken to have.
 _USUAL_WIDTH = 64
+# Older steps cost a network time, and it learns them by heart more than it learns from them.
+_RECENT_STEPS = 128
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Inputs(NamedTuple):
     blank: Tensor | None = None  # (B, L, C), True where no covariate was observed either
     phase: Tensor | None = None  # (B,), steps from a fixed origin to the first forecast step
     positions: Tensor | None = None  # (B, L + H), elapsed time of irregular samples, in steps
+    observed: Tensor | None = None  # (B, L, C), unlike the flags also for a model trained gapless
 
     def values(self) -> Tensor:
         """(B, L, 2C): the targets, then their gap flags."""
@@ -68,12 +71,20 @@ class Inputs(NamedTuple):
         """(B, L, X + F): both kinds of time-varying covariate over the context."""
         return join(self.past_covariates, self.known(0, self.past_target.shape[1]))
 
+    def newest(self, steps: int) -> "Inputs":
+        """The same windows with only this many steps of context."""
+        if not (start := self.past_target.shape[1] - steps):
+            return self
+        timeless = "static_covariates", "phase"
+        along_time = {k: x for k, x in self._asdict().items() if k not in timeless}
+        return self._replace(**{k: x[:, start:] for k, x in along_time.items() if x is not None})
+
     def folded(self) -> "Inputs":
         """The same windows with one target each: B becomes B C, and C becomes 1."""
         C = self.past_target.shape[-1]
 
         def fold(name: str, x: Tensor) -> Tensor:
-            if name in ("past_target", "gap_flags", "blank"):
+            if name in ("past_target", "gap_flags", "blank", "observed"):
                 return x.transpose(1, 2).flatten(0, 1).unsqueeze(-1)
             if name == "static_covariates":
                 return x.flatten(0, 1).unsqueeze(1)
@@ -100,6 +111,10 @@ class NetworkConfig:
     def hidden_width(self) -> int:
         """How many numbers the widest layer holds for a token."""
         return self.token_width
+
+    def recent_steps(self, horizon: int) -> int:
+        """How many of the newest steps the network reads, while seasonal attention reads all."""
+        return max(_RECENT_STEPS, 2 * horizon)
 
     @property
     def needs_phase(self) -> bool:

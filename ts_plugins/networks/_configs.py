@@ -8,6 +8,9 @@ from typing import Literal
 from ..arguments import Count, Positive, Rate
 from ._base import NetworkConfig
 
+# A network with a token for each step reads at least this many.
+_RECENT_TOKENS = 48
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class EncoderConfig(NetworkConfig):
@@ -73,6 +76,9 @@ class DecoderConfig(EncoderConfig):
     num_decoder_layers: Positive = 1
     channel_independent: bool = True
 
+    def recent_steps(self, horizon: int) -> int:
+        return max(_RECENT_TOKENS, horizon)
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class EMAEmbeddingConfig(EncoderConfig):
@@ -96,6 +102,9 @@ class LabelConfig(EMAEmbeddingConfig, DecoderConfig):
     """
 
     label_length: Count | None = None
+
+    def recent_steps(self, horizon: int) -> int:
+        return max(super().recent_steps(horizon), self.label_length or 0)
 
     def label_steps(self, context: int) -> int:
         """The decoder's start length for a given context."""

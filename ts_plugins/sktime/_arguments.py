@@ -7,11 +7,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-import numpy as np
-from darts import TimeSeries
-
 from ..arguments import Fraction, Magnitude, Positive, Rule, several
-from ..fitting.periods import main_period
 
 Levels = Annotated[Sequence[float], several(Fraction)]
 Device = Annotated[
@@ -22,9 +18,6 @@ Device = Annotated[
     ),
 ]
 
-# A season longer than this is left to the calendar covariates.
-_LONGEST_SEASON = 512
-
 
 @dataclass(eq=False, repr=False)
 class ForecasterArguments:
@@ -32,11 +25,11 @@ class ForecasterArguments:
     Parameters
     ----------
     input_chunk_length : int or None
-        Steps of context that a forecast reads. None is three horizons, or more to cover the main
-        season, as far as the data allows.
+        Steps of context that a forecast reads. None holds several of the longest season and three
+        horizons, as far as the typical series allows.
     output_chunk_length : int or None
         Steps forecast at once; longer forecasts feed on their own output. None is the furthest
-        step of `fh` at fit, or 1 without it.
+        step of `fh` at fit, or without it about one season.
     learning_rate : float or None
         Adam's learning rate. None is 0.1 / `d_model`, and at most 3e-3.
     quantiles : sequence of float or None
@@ -68,22 +61,6 @@ class ForecasterArguments:
     add_encoders: dict | None = None
     device: Device = "auto"
     verbose: bool = True
-
-    def _chunk_lengths(self, series: list[TimeSeries], furthest: int) -> tuple[int, int]:
-        """The two lengths, derived where they are not given."""
-        lengths = [len(s) for s in series]
-        shortest, typical = min(lengths), int(np.median(lengths))
-        L, H = self.input_chunk_length, self.output_chunk_length
-        if H is None:
-            H = max(min(furthest, typical // 2, shortest - (L or 1)), 1)
-        if L is None:
-            season = main_period(series[int(np.argmax(lengths))].values(copy=False)) or 0
-            season = season if season <= _LONGEST_SEASON else 0
-            wanted = max(3 * H, 8, season, min(2 * season, _LONGEST_SEASON // 2))
-            # Half of the rows are left to give windows, unless that would cut the season short.
-            room = max((typical - H) // 2, min(season, typical - 2 * H))
-            L = max(min(wanted, room, shortest - H), 1)
-        return L, H
 
     def _trainer_arguments(self) -> dict[str, Any]:
         accelerator, _, number = str(self.device).partition(":")

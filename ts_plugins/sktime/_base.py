@@ -19,7 +19,9 @@ from sktime.utils.validation.forecasting import check_fh
 from ..arguments import check_fields, document, values_of
 from ..columns import column_order
 from ..darts.interface import NetworkModel, Predictor
+from ..fitting import lengths
 from ..fitting.config import TrainingConfig
+from ..fitting.periods import find_seasons
 from ..guards import all_or_nothing, lock_of
 from ..networks import SurroundConfig
 from ._arguments import ForecasterArguments
@@ -87,14 +89,28 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
 
     # Training
 
-    def _new_model(self, history: History, data: DartsData, furthest: int) -> NetworkModel:
+    def _chunk_lengths(self, data: DartsData, furthest: int | None) -> tuple[int, int]:
+        """The two lengths, derived where they are not given."""
+        L, H = self.input_chunk_length, self.output_chunk_length
+        if L and H:
+            return L, H
+        # A member's life starts with its first observation, however many empty rows precede it.
+        tables = (series.values(copy=False) for series in data.series)
+        series = [y[np.isfinite(y).any(1).argmax() :] for y in tables]
+        seasons = self.seasons
+        if seasons is None:
+            seasons = find_seasons(series, data.series[0].freq, L or lengths.longest_season(series))
+        H = H or lengths.chunk_length(series, seasons, furthest)
+        return L or lengths.context_length(series, seasons, H, self.seasonal_attention), H
+
+    def _new_model(self, history: History, data: DartsData, furthest: int | None) -> NetworkModel:
         encoders, grid = self.add_encoders, history.grid
         if encoders and grid.zone is not None and not grid.follows_wall:
             encoders = {"tz": str(grid.zone), **encoders}  # Darts is given UTC.
         declarations = self.model_class.architecture.config_class, SurroundConfig, TrainingConfig
         levels = None if self.quantiles is None else trained_levels(self.quantiles)
         return self.model_class(
-            *self._chunk_lengths(data.series, furthest),
+            *self._chunk_lengths(data, furthest),
             **{name: x for each in declarations for name, x in values_of(self, each).items()},
             likelihood=levels and QuantileRegression(levels),
             optimizer_kwargs={"lr": float(self.learning_rate)} if self.learning_rate else None,
@@ -110,8 +126,8 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         model = copy.deepcopy(getattr(self, "pretrained_model_", None))
         if model is None:
             # A member that ended long before a date in `fh` must not set the others' lengths.
-            furthest = 1 if fh is None else steps_of(fh, history).max(1).min()
-            model = self._new_model(history, data, int(furthest))
+            furthest = None if fh is None else int(steps_of(fh, history).max(1).min())
+            model = self._new_model(history, data, furthest)
         return history, model.fit(data.series, data.past, data.future)
 
     def _fit(self, y: pd.DataFrame, X: Any, fh: Any) -> NetworkForecaster:
@@ -127,14 +143,11 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         self, y: pd.DataFrame, X: Any = None, update_params: bool = True
     ) -> NetworkForecaster:
         history = self._history.merged(y, X)
-        data = to_darts(history, history.origins())
-        needed = self.model_.min_train_series_length
-        ready = [i for i, series in enumerate(data.series) if len(series) >= needed]
-        if update_params and ready:
-            everything = data.series, data.past, data.future
-            roles = (each and [each[i] for i in ready] for each in everything)
+        if update_params:
+            data = to_darts(history, history.origins())
             # A copy trains, so that whatever fails later in this call leaves the old weights.
-            self.model_ = copy.deepcopy(self.model_).fit(*roles, epochs=1)
+            model = copy.deepcopy(self.model_)
+            self.model_ = model.fit(data.series, data.past, data.future, epochs=1)
         self._history, self._columns = history, y.columns
         return self
 
@@ -190,7 +203,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         self, history: History, origins: np.ndarray, steps: np.ndarray, alpha: Any = None
     ) -> tuple[DartsData, np.ndarray]:
         """(members, cutoffs, steps, C, ...): the forecasts from each member's own `origins`."""
-        L, H = self.model_.input_chunk_length, self.model_.output_chunk_length
+        H = self.model_.output_chunk_length
         if history.roles["past"] and steps.max() > H:
             raise ValueError(
                 f"`fh` reaches step {steps.max()}{whose(history.cutoffs, steps.max(1).argmax())}, "
@@ -199,7 +212,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
             )
         # Whole chunks, so that no step depends on which others were asked for.
         n = H * math.ceil(steps.max() / H)
-        data = to_darts(history, origins, n, L)
+        data = to_darts(history, origins, n)
         if history.roles["future"]:
             _check_known(history, data, steps)
 

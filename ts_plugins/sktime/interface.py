@@ -37,7 +37,7 @@ def member_of(
         forecaster.update(y, X, update_params=False)
     history, model = forecaster._history_with(forecaster._check_X(X)[0]), forecaster.model_
     history = replace(history, cutoffs=history.cutoffs[[choose(members_of(history.cutoffs))]])
-    data = to_darts(history, history.origins(), model.output_chunk_length, model.input_chunk_length)
+    data = to_darts(history, history.origins(), model.output_chunk_length)
     (series,) = data.series
     past, future = (each[0] if each else None for each in (data.past, data.future))
     if future is not None:  # Unlike `predict`, nothing here may run on made-up covariates.

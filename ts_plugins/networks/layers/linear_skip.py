@@ -5,24 +5,29 @@ from torch import Tensor, nn
 
 from .precision import without_autocast
 
-# The start is good already, so training moves the map this much more slowly than other weights.
-_PACE = 0.1
-
 
 class LinearSkip(nn.Module):
     """A map L -> H of mean-centred windows, shared by the targets: a closed-form `start`, plus
-    the `change` that training makes."""
+    the `change` that training makes at this `pace` relative to other weights."""
 
     start: Tensor
 
-    def __init__(self, context: int, horizon: int) -> None:
+    def __init__(self, context: int, horizon: int, pace: float) -> None:
         super().__init__()
+        self.pace = pace
         self.start = nn.Buffer(torch.zeros(horizon, context))
         self.change = nn.Parameter(torch.zeros(horizon, context))
 
+    def set_start(self, weight: Tensor) -> None:
+        """Start from this map (H, n) of the newest n steps, each less the mean of those."""
+        # Once each row sums to one, the map is the same whichever mean is taken out.
+        weight = weight + (1 - weight.sum(1, keepdim=True)) / weight.shape[1]
+        self.start.copy_(nn.functional.pad(weight, (self.start.shape[1] - weight.shape[1], 0)))
+
     def forward(self, x: Tensor, trained: bool = True) -> Tensor:
-        """(B, L, C) -> (B, H, C), by the trained map or else by the start alone."""
+        """The newest steps of (B, L, C) -> (B, H, C), by the trained map or else by the start."""
+        x = x[:, -self.start.shape[1] :]
         mean = x.mean(1, keepdim=True)
         with without_autocast(x):
-            weight = self.start.add(self.change, alpha=_PACE) if trained else self.start
+            weight = self.start.add(self.change, alpha=self.pace) if trained else self.start
             return nn.functional.linear((x - mean).mT, weight).mT + mean

@@ -3,19 +3,40 @@
 import torch
 from torch import Tensor, nn
 
+# A covariate is followed this share of its training range beyond that range, and then held.
+_LEEWAY = 0.5
+# This many ranges beyond, nothing that training showed applies, and it reads as its mean.
+WILD_RANGES = 10
+
 
 def reciprocal(scale: Tensor) -> Tensor:
     """1 / scale, and 0 for a scale of 0: what never varied carries no information."""
     return torch.where(scale > 0, 1 / scale, 0.0)
 
 
-def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Mean and deviation of the observed values down each column; exact for a constant."""
-    anchor = x.nan_to_num(-torch.inf, neginf=-torch.inf).amax(-2, keepdim=True).nan_to_num(0, 0, 0)
-    change, count = x - anchor, (~x.isnan()).sum(-2, keepdim=True, dtype=torch.int32)
-    mean = (change.nansum(-2, keepdim=True) / count).nan_to_num()
-    deviation = (change.sub_(mean).square_().nansum(-2) / count.squeeze(-2)).nan_to_num().sqrt()
-    return (anchor + mean).squeeze(-2), deviation
+def moments(x: Tensor, weight: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The weighted mean and deviation (..., 1, K) down the columns of finite (..., n, K) values.
+
+    They are measured from the last row, so that a constant has exactly its level and no deviation,
+    and in units of the largest change, so that no square overflows.
+    """
+
+    def mean(x: Tensor) -> Tensor:
+        if weight is None:
+            return x.mean(-2, keepdim=True)
+        return (x * weight).sum(-2, keepdim=True) / weight.sum(-2, keepdim=True)
+
+    change = x - x[..., -1:, :]
+    centre, size = mean(change), change.abs().amax(-2, keepdim=True)
+    return x[..., -1:, :] + centre, size * mean(((change - centre) * reciprocal(size)) ** 2).sqrt()
+
+
+def observed_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for values with gaps. A column with no observation gets zeros."""
+    gaps = x.isnan()
+    filler = x.masked_fill(gaps, -torch.inf).amax(-2, keepdim=True).nan_to_num(neginf=0)
+    mean, deviation = moments(torch.where(gaps, filler, x), ~gaps)
+    return mean.nan_to_num(), deviation.nan_to_num()
 
 
 class Standardiser(nn.Module):
@@ -24,6 +45,7 @@ class Standardiser(nn.Module):
     mean_parts: Tensor
     deviation: Tensor
     had_gaps: Tensor
+    limits: Tensor
 
     def __init__(self, columns: int) -> None:
         super().__init__()
@@ -31,15 +53,19 @@ class Standardiser(nn.Module):
         self.mean_parts = nn.Buffer(torch.zeros(2, columns))
         self.deviation = nn.Buffer(torch.zeros(columns))
         self.had_gaps = nn.Buffer(torch.zeros(columns, dtype=torch.bool))
+        # The least and the greatest standardised value in training.
+        self.limits = nn.Buffer(torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, columns))
 
     def calibrate(self, rows: Tensor) -> None:
         """Learn from (rows, columns). A column that varied in an earlier fit keeps its units."""
-        mean, deviation = moments(rows.double())
+        mean, deviation = (x[0] for x in observed_moments(rows.double()))
         parts = torch.stack([mean.float(), (mean - mean.float()).float()])
         settled = self.deviation > 0
         self.mean_parts.copy_(torch.where(settled, self.mean_parts, parts))
         self.deviation.copy_(torch.where(settled, self.deviation, deviation))
-        self.had_gaps |= rows.isnan().any(0)
+        seen = torch.stack(self._scaled(rows.double()).nan_to_num().aminmax(dim=0))
+        wider = torch.stack([self.limits[0].minimum(seen[0]), self.limits[1].maximum(seen[1])])
+        self.limits.copy_(torch.where(settled, wider, seen))
 
     def mean(self, dtype: torch.dtype) -> Tensor:
         """The means, as precisely as `dtype` holds them."""
@@ -49,10 +75,26 @@ class Standardiser(nn.Module):
         """Gap flags, for those columns whose flags the network was trained on."""
         return gaps & self.had_gaps
 
+    def _scaled(self, x: Tensor) -> Tensor:
+        return (x - self.mean(x.dtype)) * reciprocal(self.deviation).to(x.dtype)
+
     def forward(self, x: Tensor) -> Tensor:
-        """Standardised values, with zero for a gap."""
-        scaled = (x - self.mean(x.dtype)) * reciprocal(self.deviation).to(x.dtype)
-        return torch.where(x.isnan(), 0.0, scaled)
+        """Standardised values that stay near the training range. A gap or a wild value is zero."""
+        scaled, (low, high) = self._scaled(x).to(self.limits.dtype), self.limits
+        span = high - low
+        plausible = (scaled >= low - WILD_RANGES * span) & (scaled <= high + WILD_RANGES * span)
+        return torch.where(plausible, scaled.clamp(low - _LEEWAY * span, high + _LEEWAY * span), 0)
+
+
+def newest(x: Tensor, length: int) -> Tensor:
+    """The last `length` steps of (B, T, K). If all are gaps, the last observation leads."""
+    if length == x.shape[1]:
+        return x
+    steps = torch.arange(x.shape[1], device=x.device).unsqueeze(1)
+    latest = x.gather(1, torch.where(x.isnan(), 0, steps).amax(1, keepdim=True))
+    context = x.index_select(1, x.shape[1] - length + torch.arange(length, device=x.device))
+    first = torch.where(context.isnan().all(1, keepdim=True), latest, context[:, :1])
+    return torch.cat([first, context[:, 1:]], 1)
 
 
 def bridge(x: Tensor) -> Tensor:

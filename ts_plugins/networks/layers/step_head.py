@@ -1,0 +1,97 @@
+"""A head that all the steps of the horizon share."""
+
+import torch
+from torch import Tensor, nn
+
+from .._base import Shapes
+from .routes import Linear
+from .seasons import Attended, Context, log_size, squash
+
+WIDTH = 48
+# The last layer starts this much smaller than usual, so that the head adds next to nothing.
+_START_GAIN = 0.05
+# The head may move the forecast towards the means of these numbers of main seasons, or of all, ...
+_LEVEL_SEASONS = 1, 4, torch.inf
+# ... and is also told the mean and the mean change over this many other lengths.
+_LENGTHS = 6
+# It tells the first steps apart by features that fade over these numbers of steps.
+_FADING_STEPS = 2, 8
+# No share or term passes this, so that neither a strange window nor a high rate derails the head.
+_BOUND = 2
+# The logarithm of the quantiles' width moves this much faster, so that it can span their range.
+_WIDTH_PACE = 2
+
+
+class StepHead(nn.Module):
+    """A small network that decides, at each step, how much of each correction to take."""
+
+    times: Tensor
+    pools: Tensor
+
+    def __init__(self, shapes: Shapes, corrections: int, features: int) -> None:
+        """The sizes are those of what the seasonal attention gives, or zero."""
+        super().__init__()
+        self.shapes, self.sizes = shapes, [corrections, len(_LEVEL_SEASONS), shapes.parameters]
+        leads = shapes.shift + torch.arange(shapes.horizon)
+        share = (leads + 0.5) / (shapes.shift + shapes.horizon)
+        times = [share, share.sqrt(), *((-leads / n).exp() for n in _FADING_STEPS)]
+        self.times = nn.Buffer(2 * torch.stack(times, 1) - 1, persistent=False)
+        self.pools = nn.Buffer(self._pools(1), persistent=False)
+
+        self.time = nn.Linear(len(times), WIDTH)
+        self.window = Linear(3 * self.pools.shape[1] + 3, WIDTH, bias=False)
+        self.step = Linear(sum(self.sizes[:2]) + 1 + shapes.future + features, WIDTH, bias=False)
+        self.hidden = Linear(WIDTH, WIDTH)
+        self.output = Linear(WIDTH, sum(self.sizes) + (shapes.locations > 1))
+        self.output.weight.data.mul_(_START_GAIN)
+        nn.init.zeros_(self.output.bias)
+
+    def _pools(self, period: int) -> Tensor:
+        """(L, pools): which of the newest steps each summary covers."""
+        L = self.shapes.context
+        spaced = (round(L ** (i / _LENGTHS)) for i in range(_LENGTHS))
+        lengths = torch.tensor([*(period * k for k in _LEVEL_SEASONS), *spaced])
+        return (torch.arange(L - 1, -1, -1)[:, None] < lengths).float()
+
+    def set_period(self, period: int) -> None:
+        """Summarise whole seasons of this many steps."""
+        self.pools = self._pools(period).to(self.pools)
+
+    def _summary(self, c: Context) -> tuple[Tensor, Tensor]:
+        """The levels (B, C, levels) that the forecast may move to, and the window's features."""
+        counts = c.seen @ self.pools
+        means = torch.where(counts > 0, (c.y * c.seen) @ self.pools / counts.clamp(min=1), c.last)
+        moves = (
+            (c.y.diff().abs() * c.seen[..., 1:] * c.seen[..., :-1])
+            @ self.pools[1:]
+            / counts.clamp(min=1)
+        )
+        level = means[..., :1]
+        features = [squash(means - level), log_size(moves), counts / self.pools.sum(0)]
+        features += [c.seasonality, c.unit.log() / 2, level * c.unit]
+        return means[..., : len(_LEVEL_SEASONS)], torch.cat(features, -1)
+
+    def forward(
+        self, c: Context, forecast: Tensor, attended: Attended | None, steps: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """From the forecast so far (B, C, 1, h): the shares of the attention's corrections, the
+        head's own term (B, C, h, P), and the factor on the quantiles' width (B, C, h, 1)."""
+        levels, of_window = self._summary(c)
+        to_levels = levels.unsqueeze(-1) - forecast
+        features = [squash(to_levels), squash(forecast - c.last.unsqueeze(-1))]
+        if attended is not None:
+            features += [squash(attended.corrections), attended.features]
+        if c.known is not None:
+            ahead = c.known[:, None, self.shapes.context + steps].mT
+            features += [ahead.expand(-1, self.shapes.targets, -1, -1)]
+        x = self.step(torch.cat(features, 2).mT) + self.window(of_window).unsqueeze(2)
+        x = nn.functional.gelu(x + self.time(self.times[steps]))
+        outputs = _BOUND * (self.output(nn.functional.gelu(self.hidden(x))) / _BOUND).tanh()
+        shares, level_shares, own = outputs[..., : sum(self.sizes)].split(self.sizes, -1)
+        term = self.shapes.as_parameters((level_shares * to_levels.mT).sum(-1))
+        if self.shapes.locations == 1:
+            return shares, term + own, None
+        # Quantiles move together, and their gaps follow one width.
+        width = (_WIDTH_PACE * outputs[..., -1:]).exp()
+        middle = own[..., self.shapes.locations // 2, None]
+        return shares, term + middle + width * (own - middle), width
