@@ -21,6 +21,9 @@ from darts.utils.missing_values import fill_missing_values
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ts_plugins.darts
+import ts_plugins.sktime
+
+from .shared_only import SharedOnlyForecaster, SharedOnlyModel
 
 MODELS = [
     "EMAformer",
@@ -31,6 +34,10 @@ MODELS = [
     "FEDformer",
     "ITransformer",
 ]
+# The shared parts with no architecture, and the arguments that leave an architecture alone.
+SHARED_ONLY = "SharedOnly"
+NO_REFINER = {"seasonal_attention": False, "step_head": False}
+ALONE = {"linear_skip": False, **NO_REFINER}
 GPU = torch.cuda.is_available()
 RESULTS = Path(__file__).parent / "results"
 
@@ -40,7 +47,7 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--models", nargs="*", default=MODELS, choices=MODELS)
+    parser.add_argument("--models", nargs="*", default=MODELS, choices=[*MODELS, SHARED_ONLY])
     return parser
 
 
@@ -54,11 +61,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def linear_start(L: int, H: int, series: TimeSeries) -> Any:
     """The closed-form forecast that `linear_skip` starts from, with no network."""
-    model = build("PatchTST", L, H, n_epochs=0, d_model=2, nhead=1, num_encoder_layers=1).fit(
-        series
-    )
-    model.model.network.gain.data.zero_()
-    return model
+    return build(SHARED_ONLY, L, H, n_epochs=0, **NO_REFINER).fit(series)
 
 
 def ridge(series: TimeSeries, start: int, L: int, H: int, trained: int = 0) -> np.ndarray:
@@ -86,10 +89,21 @@ def ridge(series: TimeSeries, start: int, L: int, H: int, trained: int = 0) -> n
     return (x[start - L :] @ weights + means[start - L :]).transpose(0, 2, 1)
 
 
+def model_class(name: str) -> Any:
+    """One of our Darts models."""
+    return SharedOnlyModel if name == SHARED_ONLY else getattr(ts_plugins.darts, f"{name}Model")
+
+
+def forecaster_class(name: str) -> Any:
+    """One of our sktime forecasters."""
+    shared = name == SHARED_ONLY
+    return SharedOnlyForecaster if shared else getattr(ts_plugins.sktime, f"{name}Forecaster")
+
+
 def accepted(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of the arguments that this model has."""
-    every = {f.name for other in MODELS for f in fields(getattr(ts_plugins.darts, f"{other}Model"))}
-    others = every - {f.name for f in fields(getattr(ts_plugins.darts, f"{name}Model"))}
+    every = {f.name for other in MODELS for f in fields(model_class(other))}
+    others = every - {f.name for f in fields(model_class(name))}
     return {key: value for key, value in arguments.items() if key not in others}
 
 
@@ -97,7 +111,7 @@ def build(name: str, L: int, H: int, **arguments: Any) -> Any:
     """One of our Darts models, on one device and without a progress bar."""
     trainer = {"devices": 1, "enable_progress_bar": False, **arguments.pop("pl_trainer_kwargs", {})}
     arguments = accepted(name, {"random_state": 0, **arguments})
-    return getattr(ts_plugins.darts, f"{name}Model")(L, H, pl_trainer_kwargs=trainer, **arguments)
+    return model_class(name)(L, H, pl_trainer_kwargs=trainer, **arguments)
 
 
 def now() -> float:

@@ -4,12 +4,25 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from darts import TimeSeries
 from darts.models import LightGBMModel
 
 from .common import add_settings, backtest, build, command_line, linear_start, machine, show, truth
-from .series import bike_rentals
 
 L, H = 168, 24
+
+
+def bike_rentals(path: Path) -> tuple[TimeSeries, TimeSeries]:
+    """Hourly rentals with their missing hours, and what is known in advance."""
+    frame = pd.read_csv(path)
+    hours = pd.to_timedelta(24 * (frame["day"] - 1) + frame["hr"], unit="h")
+    frame = frame.set_index(pd.DatetimeIndex(pd.Timestamp("2011-01-01") + hours)).asfreq("h")
+    known = frame[["workingday", "weathersit", "temp", "hum", "windspeed"]].ffill()
+    known = pd.get_dummies(known, dtype=float)
+    for name, period in (("hour", 24), ("dayofweek", 7)):
+        angle = 2 * np.pi * getattr(frame.index, name) / period
+        known[f"{name}_sin"], known[f"{name}_cos"] = np.sin(angle), np.cos(angle)
+    return TimeSeries.from_series(frame["bikers"]), TimeSeries.from_dataframe(known)
 
 
 def main() -> None:
@@ -35,7 +48,7 @@ def main() -> None:
         "LightGBM": backtest(trees, filled, start, H, future_covariates=known),
     }
     for name in options.models:
-        model = build(name, L, H, **options.set).fit(series[:start], future_covariates=known)
+        model = build(name, L, H, loss="mae", **options.set).fit(series[:start], future_covariates=known)
         forecasts[name] = backtest(model, series, start, H, future_covariates=known)
 
     actual = truth(series, start, H)

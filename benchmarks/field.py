@@ -13,9 +13,7 @@ from darts.models import Chronos2Model
 from darts.utils.likelihood_models.torch import QuantileRegression
 from scipy.special import ndtri
 
-import ts_plugins.sktime
-
-from .common import RESULTS, Cells, accepted, command_line, machine, now, show
+from .common import RESULTS, Cells, accepted, command_line, forecaster_class, machine, now, show
 from .tasks import TASKS, Task
 
 DECILES = np.arange(1, 10) / 10
@@ -71,7 +69,7 @@ def ours(name: str, arguments: dict[str, Any], task: Task) -> Forecaster:
     def between(first: int, stop: int) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         return y[(first <= rows) & (rows < stop)], None if X is None else X.iloc[first:stop]
 
-    model = getattr(ts_plugins.sktime, f"{name}Forecaster")(
+    model = forecaster_class(name)(
         quantiles=DECILES.tolist(), verbose=False, **accepted(name, arguments)
     )
     model.fit(*between(0, task.origins[0]), fh=range(1, task.horizon + 1))

@@ -10,9 +10,7 @@ from darts import TimeSeries
 from darts.models import NeuralForecastModel, TransformerModel
 from neuralforecast import NeuralForecast
 
-import ts_plugins.sktime
-
-from .common import accepted, build
+from .common import accepted, build, forecaster_class
 
 # neuralforecast runs each column of these separately, so they are compared on one.
 ONE_COLUMN = ("Informer", "Autoformer", "FEDformer")
@@ -41,6 +39,7 @@ def our_arguments(name: str, size: Size) -> dict[str, Any]:
         "num_decoder_layers": 1,
         "dropout": size.dropout,
         "batch_size": size.batch,
+        "recent_length": size.L,
         "channel_independent": False,
         "factor": 3,
         "modes": 64,
@@ -50,7 +49,7 @@ def our_arguments(name: str, size: Size) -> dict[str, Any]:
 
 def our_forecaster(name: str, size: Size) -> Any:
     """The same model in sktime, to be trained for one epoch."""
-    forecaster = getattr(ts_plugins.sktime, f"{name}Forecaster")
+    forecaster = forecaster_class(name)
     arguments = accepted(name, our_arguments(name, size))
     return forecaster(size.L, size.H, n_epochs=1, verbose=False, **arguments)
 

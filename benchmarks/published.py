@@ -7,6 +7,7 @@ import pandas as pd
 from darts import TimeSeries, datasets
 
 from .common import (
+    ALONE,
     add_settings,
     backtest,
     build,
@@ -68,13 +69,12 @@ class Protocol:
 
 def variants(table: str, name: str, best: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
     """The columns of a table, each with a model's arguments."""
-    alone = {"linear_skip": False}
     changes = {"ema_embedding": {"ema_embedding": True}} if name != "ITransformer" else {}
     changes = {"unchanged": {}, **(EMA_ABLATIONS if name == "EMAformer" else changes)}
     return {
-        "main": {"alone": alone, "both": {}},
+        "main": {"alone": ALONE, "default": {}},
         "best": {} if best is None else {"best": best},
-        "ema": {label: alone | change for label, change in changes.items()},
+        "ema": {label: ALONE | change for label, change in changes.items()},
         "smoothing": {"period_smoothing": {"period_smoothing": 24}},
     }[table]
 

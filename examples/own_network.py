@@ -23,6 +23,11 @@ class GRUConfig(NetworkConfig):
 
     d_model: Positive = 32
 
+    @property
+    def token_width(self) -> int:
+        """It sets the default learning rate."""
+        return self.d_model
+
 
 class GRU(Network):
     """Reads the targets and their gap flags, and forecasts from its last state."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cache
 from numbers import Integral, Real
+from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -52,7 +53,7 @@ def _rule(hint: Any) -> Rule | None:
         return Rule("True or False", lambda v: isinstance(v, bool | np.bool_))
     if hint is type(None):
         return Rule("None", lambda v: v is None)
-    if origin is Union:
+    if origin in (Union, UnionType):
         rules = [rule for part in parts if (rule := _rule(part))]
         if len(rules) == len(parts):
             words = " or ".join(rule.words for rule in rules)

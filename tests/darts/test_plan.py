@@ -5,11 +5,14 @@ import pytest
 import pytorch_lightning as pl
 from darts import TimeSeries
 from darts.utils.data import SequentialTorchTrainingDataset
-from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegression
+from darts.utils.likelihood_models.torch import QuantileRegression
 
 from tests.helpers import H, L, close, frame, model, series
-from ts_plugins.fitting.plan import FIRST_STAGE, ROUNDS, Plan
+from ts_plugins.fitting.holdout import first_stage
+from ts_plugins.fitting.plan import ROUNDS, Plan
 from ts_plugins.networks import Surround
+
+FIRST_STAGE = first_stage(ROUNDS, planned=True)
 
 
 class Watch(pl.Callback):
@@ -60,7 +63,7 @@ def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
 
 def test_a_validation_series_chooses_the_weights_to_keep(name):
     watch, held = Watch(), series(L + H, seed=9, period=3.7)
-    fitted = planned(name, watch, optimizer_kwargs={"lr": 0.02}).fit(series(), val_series=held)
+    fitted = planned(name, watch, loss="mae", optimizer_kwargs={"lr": 0.02}).fit(series(), val_series=held)
     error = (fitted.predict(H, held[:L]).values() - held[L:].values()) / held.values().std(0)
     assert np.abs(error).mean() == pytest.approx(min(watch.losses), 1e-4)
     assert len(watch.losses) == 1 + ROUNDS
@@ -114,8 +117,8 @@ def test_keeping_none_of_it_leaves_the_linear_start():
 
 def test_a_fit_that_is_never_validated_keeps_all_its_training(shares):
     trainer = {"limit_val_batches": 0, "limit_train_batches": 1}
-    module = planned(trainer=trainer, likelihood=QuantileRegression()).fit(series()).model
-    assert (shares, module.objective.widening) == ([], 1)
+    planned(trainer=trainer, likelihood=QuantileRegression()).fit(series())
+    assert shares == []
 
 
 def test_augmentation_belongs_to_a_planned_fit_and_can_be_turned_off():
@@ -128,21 +131,7 @@ def test_augmentation_belongs_to_a_planned_fit_and_can_be_turned_off():
     assert not differs(n_epochs=1)
 
 
-@pytest.mark.parametrize("likelihood", [QuantileRegression([0.1, 0.5, 0.9]), GaussianLikelihood()])
-def test_intervals_widen_if_validation_is_noisier_and_a_fixed_length_fit_forgets_it(likelihood):
-    quiet, noisy = series(200, noise=0.2), series(200, noise=0.2, seed=3)
-    rough = noisy + np.random.default_rng(0).normal(size=noisy.all_values().shape)
-    fitted = planned(likelihood=likelihood, seasonal_attention=False, step_head=False)
-    objective = fitted.fit(quiet, val_series=rough).model.objective
-    factor = objective.widening.item()
-    assert factor > 1
-
-    def width():
-        values = fitted.predict(H, rough, predict_likelihood_parameters=True).values()
-        return values[:, 2] - values[:, 0] if likelihood.num_parameters == 3 else values[:, 1]
-
-    widened = width()
-    objective.widening.fill_(1)
-    close(widened, factor * width(), 1e-4)
-    objective.widening.fill_(factor)
-    assert fitted.fit(quiet, epochs=1).model.objective.widening == 1
+def test_one_more_epoch_does_not_jolt_a_planned_model():
+    fitted = planned().fit(series())
+    before = fitted.predict(H).values()
+    assert 0 < np.abs(fitted.fit(series(), epochs=1).predict(H).values() - before).max() < 0.01

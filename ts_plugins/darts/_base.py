@@ -84,7 +84,7 @@ class NetworkModel(Training, Inference, Persistence, SurroundConfig, TrainingCon
     def _arguments_of_training(self) -> list[str]:
         """The arguments that may differ between a saved model and one that takes its weights."""
         training = [field.name for field in fields(TrainingConfig)]
-        return [*training, "dropout", "period_smoothing"]
+        return [*training, "dropout", "period_smoothing", "non_negative", "seasons"]
 
     def to_onnx(self, path: str | os.PathLike | None = None, quantize: bool = False) -> None:
         """Export one chunk's forecast, from raw values to raw values, as one ONNX file.

@@ -45,6 +45,14 @@ def sample_of(dataset: TorchTrainingDataset, shapes: Shapes) -> Sample:
     return Sample.of(windows, *split(np.zeros_like(places), -places, horizon=1))
 
 
+def some_batches(dataset: TorchTrainingDataset, most: int, size: int) -> list[Windows]:
+    """At `most` this many of any dataset's windows, in batches of a `size`."""
+    if isinstance(dataset, TrainingWindows):
+        return list(dataset.windows.at_most(most).batches(size))
+    samples = [dataset[int(i)] for i in draw(len(dataset), most)]
+    return [from_stock(_seams.stack(samples[i : i + size])) for i in range(0, len(samples), size)]
+
+
 class _Indexed:
     """A list of windows in a store. Indexed one at a time, it gives Darts' own samples."""
 
@@ -100,7 +108,8 @@ class TrainingWindows(_Indexed, TorchTrainingDataset):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self.switch_to(WindowSet.teachable(self.store))
+        self.distinct = WindowSet.teachable(self.store)
+        self.switch_to(self.distinct)
 
     def __getitem__(self, index: int) -> TorchTrainingSample:
         w, inputs = self._arrays(index)

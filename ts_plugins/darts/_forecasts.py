@@ -35,9 +35,8 @@ class Lazy(Sequence):
 
 
 def in_callers_order(batches: list[torch.Tensor], dataset: InferenceWindows) -> np.ndarray:
-    """Batches of (paths, B, n, columns) -> (N, n, columns, paths), checked and in each series' own
-    order of columns."""
-    reading, values = dataset.reading, torch.cat(batches, 1).permute(1, 2, 3, 0).numpy()
+    """Batches of (B, n, columns, paths), joined, checked, and in each series' order of columns."""
+    reading, values = dataset.reading, torch.cat(batches).numpy()
     if not np.isfinite(values).all():
         window = np.argwhere(~np.isfinite(values))[0, 0]
         raise FloatingPointError(

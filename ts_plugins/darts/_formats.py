@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from ..fitting.linear_start import of_raw_values
+
 FORMAT_VERSION = 2
 # The arguments that format 1 did not have, with the values that give its networks.
 FORMAT_1_OPTIONS: dict[str, Any] = {
@@ -11,6 +13,7 @@ FORMAT_1_OPTIONS: dict[str, Any] = {
     "step_head": False,
     "seasons": None,
     "recent_length": None,
+    "non_negative": False,
 }
 
 
@@ -23,7 +26,7 @@ def check_format(version: int) -> None:
         )
 
 
-def migrate_weights(module: torch.nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+def migrate_weights(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
     """Before a state of format 1 is loaded, add the values that reproduce its forecasts."""
     extra = state.get(f"{prefix}_extra_state")
     if extra is None or extra["format"] != 1:
@@ -34,6 +37,15 @@ def migrate_weights(module: torch.nn.Module, state: dict[str, Any], prefix: str,
     state[f"{network}._extra_state"] = []  # It read no seasons.
     state[f"{network}.gap_weight"] = torch.ones(1)
     state[f"{network}.least_jump"] = torch.full((1,), torch.inf)
+    state[f"{network}.doubt_weight"] = torch.zeros(1)
+    widening = f"{prefix}objective.widening"
+    state[widening] = state[widening].expand_as(module.objective.widening)
+    # These do not enter its forecast of a chunk, and keep their starting values.
+    unused = "typical_variation", "was_negative", "counts", "mixing", "carry", "losses", "evidence"
+    starting = module.state_dict(prefix=prefix)
+    state |= {name: x for name, x in starting.items() if name.rpartition(".")[2] in unused}
+    if (skip := f"{network}.linear_skip.start") in state and module.objective.errors is not None:
+        state[f"{prefix}objective.errors.carry"] = of_raw_values(state[skip])
     for role in ("target", "past", "future", "static"):
         unlimited = torch.full_like(state[f"{network}.{role}.deviation"], torch.inf)
         state[f"{network}.{role}.limits"] = torch.stack([-unlimited, unlimited])

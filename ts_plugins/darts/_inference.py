@@ -93,7 +93,7 @@ class Inference(Seams):
         if isinstance(trainer, NoTrainer):
             values = self._forecast_directly(dataset, request["verbose"])
         else:
-            batches = [paths for paths, *_ in trainer.predict(module, datamodule=data)]
+            batches = [x.movedim(0, -1) for x, *_ in trainer.predict(module, datamodule=data)]
             values = in_callers_order(batches, dataset)
             dataset.store.release()
         if request["values_only"]:
@@ -103,13 +103,14 @@ class Inference(Seams):
 
     def _forecast_directly(self, dataset: InferenceWindows, verbose: bool | None) -> np.ndarray:
         predictor = Predictor(self)
-        module, roll_out = predictor.module, predictor.module.requested_roll_out()
+        module, shown = predictor.module, is_verbose(self.trainer_params, verbose)
         try:
-            if roll_out.stochastic:
+            if module.pred_mc_dropout:
                 module.set_mc_dropout(True)
-            return predictor.roll(dataset, roll_out, is_verbose(self.trainer_params, verbose))
+            sizes = module.pred_num_samples, module.pred_batch_size
+            return predictor.forecast(dataset, module.requested, *sizes, verbose=shown)
         finally:
-            if roll_out.stochastic:
+            if module.pred_mc_dropout:
                 module.set_mc_dropout(False)
 
 

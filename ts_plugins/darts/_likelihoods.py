@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from darts.utils.likelihood_models.base import LikelihoodType
+from darts.utils.likelihood_models.torch import QuantileRegression, TorchLikelihood
 from torch import Tensor
 
 
@@ -42,6 +43,7 @@ class Family(NamedTuple):
 
     support: Support
     outputs: Callable[..., tuple[Tensor, ...]] | None = None  # None: the network's own outputs
+    centred: bool = True  # whether the level is its centre, so that a linear forecast can start it
 
 
 # A half-normal's sigma over its mean, which is about the square root of pi / 2.
@@ -58,21 +60,35 @@ FAMILIES: dict[LikelihoodType, Family] = {
     _Type.Gaussian: _LOCATION_SCALE,
     _Type.Laplace: _LOCATION_SCALE,
     _Type.Cauchy: _LOCATION_SCALE,
-    _Type.Gumbel: _LOCATION_SCALE,
+    _Type.Gumbel: _LOCATION_SCALE._replace(centred=False),
     _Type.Exponential: Family(_NOT_NEGATIVE, lambda m: (_raw(1 / m),)),
     _Type.HalfNormal: Family(_NOT_NEGATIVE, lambda m: (_raw(_HALF_NORMAL_SIGMA * m),)),
     _Type.Gamma: Family(_POSITIVE, lambda m, s: (_raw((m / s) ** 2), _raw(m / s / s))),
-    _Type.LogNormal: Family(_POSITIVE, lambda m, s: (m.log(), _raw((s / m).log1p()))),
+    _Type.LogNormal: Family(
+        _POSITIVE, lambda m, s: (m.log(), _raw((s / m).log1p())), centred=False
+    ),
     _Type.Weibull: Family(
-        _POSITIVE, lambda m, s: (_raw(m), _raw(1 / (_WEIBULL_SPREAD * s / m).log1p()))
+        _POSITIVE,
+        lambda m, s: (_raw(m), _raw(1 / (_WEIBULL_SPREAD * s / m).log1p())),
+        centred=False,
     ),
     _Type.Poisson: Family(_RATE, lambda m: (_raw(m),)),
     _Type.NegativeBinomial: Family(
         _COUNT, lambda m, s: (_raw(m), _raw((s / m) ** 2 + _LEAST_DISPERSION))
     ),
     _Type.Geometric: Family(_COUNT, lambda m: (-m.log(),)),
-    _Type.Bernoulli: Family(_BINARY),
-    _Type.ContinuousBernoulli: Family(_UNIT),
-    _Type.Beta: Family(_OPEN_UNIT),
-    _Type.Dirichlet: Family(_OPEN_UNIT),
+    _Type.Bernoulli: Family(_BINARY, centred=False),
+    _Type.ContinuousBernoulli: Family(_UNIT, centred=False),
+    _Type.Beta: Family(_OPEN_UNIT, centred=False),
+    _Type.Dirichlet: Family(_OPEN_UNIT, centred=False),
 }
+
+
+def family_of(likelihood: TorchLikelihood | None) -> Family:
+    """A point forecast takes its units as a median does."""
+    return FAMILIES[likelihood.type if likelihood else LikelihoodType.Quantile]
+
+
+def levels_of(likelihood: TorchLikelihood | None) -> list[float]:
+    """The levels of the outputs that move with a series' level."""
+    return likelihood.quantiles if isinstance(likelihood, QuantileRegression) else [0.5]

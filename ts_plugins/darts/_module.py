@@ -8,15 +8,17 @@ from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
 from darts.utils.data.torch_datasets.utils import PLModuleInput, PLModuleOutput
 from torch import Tensor
 
-from ..engine import RollOut, Selection, Windows
+from ..engine import Selection, Windows
 from ..fitting.config import TrainingConfig
 from ..fitting.schedules import default_learning_rate
 from ..networks import Network, Shapes, Surround, SurroundConfig
 from ..networks.layers.dropout import Dropout
 from ._datasets import from_stock
 from ._formats import FORMAT_1_OPTIONS, FORMAT_VERSION, check_format, migrate_weights
+from ._likelihoods import family_of, levels_of
 from ._objective import Objective
 from ._optimizer import ADAMS, completed
+from ._paths import Request
 from ._schema import Schema
 from ._steps import Steps
 
@@ -38,7 +40,6 @@ class ForecastModule(PLForecastingModule):
         super().__init__(**darts)
         self.settings = TrainingConfig(**settings)
         self.own_loss = own_loss and self.likelihood is None
-        self.objective = Objective(self.output_chunk_length, self.settings.loss, self.likelihood)
         widths = {
             role: shape[-1] if shape else 0 for role, shape in self.train_sample_shape.items()
         }
@@ -50,13 +51,17 @@ class ForecastModule(PLForecastingModule):
             widths["future_covariates"],
             widths["static_covariates"],
             self.likelihood.num_parameters if self.likelihood else 1,
-            self.objective.locations,
+            len(levels_of(self.likelihood)),
             self.output_chunk_shift,
         )
         surround = SurroundConfig(**FORMAT_1_OPTIONS | options)
-        if self.objective.units == "none":  # A share or a probability needs the window's level.
+        # A share or a probability needs the window's level.
+        if family_of(self.likelihood).support.units == "none":
             surround = replace(surround, use_reversible_instance_norm=False)
         self.network = Surround(architecture, shapes, architecture.config_class(**config), surround)
+        loss = "mae" if self.own_loss else self.settings.loss  # Nothing is added to a user's aim.
+        reach = self.network.linear_reach
+        self.objective = Objective(self.output_chunk_length, reach, loss, self.likelihood)
         self.default_rate = self.optimizer_cls in ADAMS and "lr" not in self.optimizer_kwargs
         if self.default_rate:
             rate = default_learning_rate(self.network.architecture.config.token_width)
@@ -88,31 +93,26 @@ class ForecastModule(PLForecastingModule):
         """Any kind of batch, as windows on this module's device."""
         return batch.gather(self.device) if isinstance(batch, Selection) else from_stock(batch)
 
-    def outputs(self, w: Windows) -> Tensor:
-        """(B, H, C, P): Darts' raw outputs for one chunk, in the data's units."""
-        return self.objective(self.network(**w.inputs()))
+    def describe(self, w: Windows) -> Tensor:
+        """(B, H, C, 1 + P): one chunk's point forecast and distribution, in the data's units."""
+        return self.objective.describe(self.network(**w.inputs()))
 
     def forward(self, x_in: PLModuleInput) -> PLModuleOutput:
-        return PLModuleOutput(prediction=self.outputs(from_stock(x_in)))
+        return PLModuleOutput(self.objective.raw(self.describe(from_stock(x_in))[..., 1:]))
 
-    def requested_roll_out(self) -> RollOut:
-        """The forecast that Darts last asked for."""
-        H, parameters = self.output_chunk_length, self.predict_likelihood_parameters
-        return RollOut(
-            self.outputs,
-            lambda output, *_: self.objective.draw(output, parameters),
-            horizon=H,
-            steps=self.pred_n,
-            roll_size=H if parameters else self.pred_roll_size,
-            paths=self.pred_num_samples,
-            capacity=self.pred_batch_size,
-            stochastic=bool(self.pred_mc_dropout),
-        )
+    def requested(self, w: Windows) -> Tensor:
+        """(B, n, columns, samples): the forecast that Darts last asked for."""
+        if self.predict_likelihood_parameters:
+            return Request(self, self.pred_n, self.output_chunk_length).parameters(w)
+        request = Request(self, self.pred_n, self.pred_roll_size, self.pred_num_samples)
+        if self.pred_mc_dropout:
+            return request.dropout_samples(w, self.pred_batch_size)
+        return request.samples(w)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int | None = None) -> tuple:
         """(samples, B, n, C), and whatever labels the batch has."""
         labels = getattr(batch, "series_schema", None), getattr(batch, "pred_time", None)
-        return self.requested_roll_out()(self.windows(batch)), *labels
+        return self.requested(self.windows(batch)).movedim(-1, 0), *labels
 
     def set_mc_dropout(self, active: bool) -> None:
         super().set_mc_dropout(active)
@@ -134,7 +134,6 @@ class ForecastModule(PLForecastingModule):
         return completed(super().configure_optimizers(), self)
 
     def on_fit_start(self) -> None:
-        self.objective.widening.fill_(1)
         self.steps.choose_precision()
 
     def on_train_start(self) -> None:
@@ -169,6 +168,10 @@ class ForecastModule(PLForecastingModule):
         loss = self.steps.loss(w, self.val_criterion, self.val_metrics)
         self.log("val_loss", loss, prog_bar=True, batch_size=len(w.past_target), sync_dist=True)
         return loss
+
+    def on_validation_epoch_end(self) -> None:
+        super().on_validation_epoch_end()
+        self.steps.calibrate()  # This comes before any checkpoint, so that it holds the result.
 
     def on_validation_end(self) -> None:
         self.steps.after_callbacks()

@@ -6,12 +6,15 @@ import torch
 from darts.utils.likelihood_models.base import LikelihoodType
 from darts.utils.likelihood_models.torch import QuantileRegression, TorchLikelihood
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import huber_loss, softplus
 
 from ..engine import Windows
+from ..fitting.intervals import ErrorModel
 from ..networks import Forecast
+from ..networks.layers.doubt import DEVIATIONS_A_RANGE
 from ..networks.layers.normalisation import reciprocal
-from ._likelihoods import FAMILIES, Family
+from . import _seams
+from ._likelihoods import Family, family_of, levels_of
 
 # Stands in for zero where a value must be positive.
 _TINY = 1e-20
@@ -22,6 +25,11 @@ _LEAST_SPREAD, _LEAST_RELATIVE_SPREAD = 1e-3, 1e-6
 _BEND, _LEAST_LEVEL = 0.25, 1e-4
 # The weight of the absolute error in the loss "mse_mae".
 _MAE_WEIGHT = 0.5
+# The mean's squared error counts this much beside each quantile's loss: enough to be learned, and
+# too little for a large error to sway the rest.
+_SKEW_WEIGHT = 0.02
+# Beyond this many deviations, an error pulls the mean no harder.
+_WILD_ERROR = 20
 _SOFTPLUS_OF_ONE = math.log(math.e - 1)
 
 
@@ -33,24 +41,26 @@ class Objective(nn.Module):
     levels: Tensor
     normal_scores: Tensor
 
-    def __init__(self, horizon: int, loss: str, likelihood: TorchLikelihood | None) -> None:
+    def __init__(
+        self, horizon: int, reach: int, loss: str, likelihood: TorchLikelihood | None
+    ) -> None:
         super().__init__()
         self.point_loss, self.likelihood = loss, likelihood
         self.units = self.family.support.units
-        levels = likelihood.quantiles if isinstance(likelihood, QuantileRegression) else [0.5]
-        self.levels = nn.Buffer(torch.tensor(levels), persistent=False)
-        self.normal_scores = nn.Buffer(torch.special.ndtri(self.levels), persistent=False)
-        self.locations = len(levels)
         self.has_quantiles = isinstance(likelihood, QuantileRegression)
+        self.levels = nn.Buffer(torch.tensor(levels_of(likelihood)), persistent=False)
+        self.normal_scores = nn.Buffer(torch.special.ndtri(self.levels), persistent=False)
+        self.locations = len(self.levels)
         # The linear start's error at each step; distributions start that wide.
         self.error_size = nn.Buffer(torch.ones(horizon, 1, 1))
-        # Errors on new windows exceed those in training, so distributions are this much wider.
-        self.widening = nn.Buffer(torch.ones(1))
+        # Errors on unseen windows ask for this factor on each step's width.
+        self.widening = nn.Buffer(torch.ones(horizon, 1, 1))
+        self.errors = None if likelihood is None else ErrorModel(horizon, reach)
 
     @property
     def family(self) -> Family:
-        """A point forecast takes its units as a median does."""
-        return FAMILIES[self.likelihood.type if self.likelihood else LikelihoodType.Quantile]
+        """How the likelihood takes the data's units."""
+        return family_of(self.likelihood)
 
     @property
     def measures_errors(self) -> bool:
@@ -60,43 +70,111 @@ class Objective(nn.Module):
     @property
     def has_width(self) -> bool:
         """Whether the forecast is a distribution whose width is free of its level."""
-        return self.likelihood is not None and self.likelihood.num_parameters > 1
+        several = self.likelihood is not None and self.likelihood.num_parameters > 1
+        return several and self.units != "none"
 
-    def draw(self, output: Tensor, parameters: bool) -> Tensor:
-        """From raw outputs to the point forecast, a sample, or the distribution's `parameters`."""
-        if self.likelihood is None:
-            return output.squeeze(-1)
-        if parameters:
-            return self.likelihood.predict_likelihood_parameters(output)
-        return self.likelihood.sample(output)
+    def calibrate(self, losses: Tensor, evidence: float, forget: bool) -> None:
+        """Set the widths by `width_losses`, which replace or else join those that came before."""
+        assert self.errors is not None
+        self.errors.learn(losses, evidence, forget)
+        self.widening.copy_(self.errors.factors())
+
+    # Forecasts
 
     def quantile_offsets(self, forecast: Forecast) -> Tensor:
         """How far from the median the quantiles start, in window units."""
         return self.error_size[forecast.steps] * self.normal_scores * forecast.width
 
-    def forward(self, forecast: Forecast) -> Tensor:
-        """(B, H, C, P): the raw outputs that Darts expects, in the units of `forecast`."""
+    def _shape(
+        self, forecast: Forecast, widening: Tensor | float = 1, doubt: Tensor | None = None
+    ) -> Tensor:
+        """(B, h, C, P): the point, the quantiles, or a level and a spread, in the data's units."""
         z, shift, scale = forecast.output, forecast.shift[..., None], forecast.scale[..., None]
         if self.units == "none":
             return z.to(scale.dtype)
         if self.has_quantiles:
             z = (z + self.quantile_offsets(forecast)).sort(-1).values
             median = z[..., self.locations // 2, None]
-            z = median + self.widening * (z - median)
-        if self.family.outputs is None:
-            return shift + scale * z
+            offsets = scale * (widening * (z - median))
+            if doubt is not None:
+                offsets = _in_quadrature(
+                    offsets.abs(), (doubt[..., None] * self.normal_scores).abs()
+                )
+                offsets = offsets * self.normal_scores.sign()
+            return shift + scale * median + offsets
         level = shift + scale * z[..., :1]
+        if self.likelihood is None:
+            return level
         spread = softplus(z[..., 1:] + _SOFTPLUS_OF_ONE) + _LEAST_SPREAD
-        spread = scale * (self.widening * self.error_size[forecast.steps] * forecast.width * spread)
+        spread = scale * (widening * self.error_size[forecast.steps] * forecast.width * spread)
+        if doubt is not None:
+            spread = _in_quadrature(spread, doubt[..., None])
         if self.units != "location":
             bend = (_BEND * scale).clamp(min=_TINY)
             level = level.relu() + bend * (softplus(-level.abs() / bend) + _LEAST_LEVEL)
             spread = spread.maximum(_LEAST_RELATIVE_SPREAD * level)
-        parts = (level, spread.clamp(min=_TINY))[: z.shape[-1]]
-        return torch.cat(self.family.outputs(*parts), -1)
+        return torch.cat([level, spread.clamp(min=_TINY)], -1)[..., : z.shape[-1]]
 
-    def loss(self, forecast: Forecast, w: Windows, unit: Tensor) -> Tensor:
-        """The weighted mean loss of the observed targets, measured in `unit` (B, 1, C)."""
+    def raw(self, shape: Tensor) -> Tensor:
+        """The outputs that Darts' likelihood expects for distributions of this shape."""
+        outputs = self.family.outputs
+        return shape if outputs is None else torch.cat(outputs(*shape.split(1, -1)), -1)
+
+    def forward(self, forecast: Forecast) -> Tensor:
+        """(B, h, C, P): the raw outputs as training sees them."""
+        return self.raw(self._shape(forecast))
+
+    def shape(self, forecast: Forecast) -> Tensor:
+        """(B, H, C, P): the forecast as users get it, calibrated and above its floor."""
+        shape = self._shape(forecast, self.widening, forecast.doubt)
+        if self.likelihood is None:
+            shape = self._centre(forecast, shape).unsqueeze(-1)
+        if forecast.floor is None or self.units != "location":
+            return shape
+        locations, others = shape[..., : self.locations], shape[..., self.locations :]
+        return torch.cat([locations.maximum(forecast.floor[..., None]), others], -1)
+
+    def describe(self, forecast: Forecast) -> Tensor:
+        """(B, H, C, 1 + P): the point forecast, and then the `shape`."""
+        shape = self.shape(forecast)
+        if self.likelihood is None:
+            point = shape[..., 0]
+        elif self.has_quantiles:
+            point = self._centre(forecast, self._shape(forecast, self.widening))
+        else:
+            point = _seams.mean_of(self.likelihood, self.raw(shape))
+            point = torch.where(point.isfinite(), point, shape[..., 0])  # A Cauchy has no mean.
+        if forecast.floor is not None:
+            point = point.maximum(forecast.floor)
+        return torch.cat([point.unsqueeze(-1), shape], -1)
+
+    def parameters_of(self, shape: Tensor) -> Tensor:
+        """(B, H, C, P): a point as it is, or the likelihood's parameters as Darts gives them."""
+        if self.likelihood is None:
+            return shape
+        return self.likelihood.predict_likelihood_parameters(self.raw(shape)).reshape(shape.shape)
+
+    def _centre(self, forecast: Forecast, shape: Tensor) -> Tensor:
+        """(B, h, C): the median of a point or quantile forecast, or its mean if that is wanted."""
+        median = shape[..., self.locations // 2]
+        if self.point_loss != "mean":
+            return median
+        if forecast.skew is not None:
+            return median + forecast.scale * forecast.skew
+        # Without a step head, each quantile stands for the probability around it.
+        edges = torch.nn.functional.pad((self.levels[1:] + self.levels[:-1]) / 2, (0, 1), value=1)
+        weights = edges.diff(prepend=edges.new_zeros(1))
+        return median + ((shape - median.unsqueeze(-1)) * weights).sum(-1)
+
+    # Losses
+
+    def loss(
+        self, forecast: Forecast, w: Windows, unit: Tensor, widening: float = 1, skew: bool = False
+    ) -> Tensor:
+        """The weighted mean loss of the observed targets, measured in `unit` (B, 1, C).
+
+        With `skew`, it includes the squared error of the mean, which only training needs.
+        """
         target, weight = w.future_target, w.weight
         assert target is not None
         usable = None if w.complete else observed(w)
@@ -118,7 +196,17 @@ class Objective(nn.Module):
             target = torch.where(usable, target, filler)
             share = usable / usable.to(target.dtype).mean().clamp(min=_TINY)
             weight = share if weight is None else weight * share
-        return self._mean_loss(self(forecast), target, weight)
+        output = self.raw(self._shape(forecast, widening))
+        robust = forecast.skew is not None and self.point_loss == "mean" and self.measures_errors
+        loss = self._mean_loss(output, target, weight, "mae" if robust else self.point_loss)
+        if robust and skew:
+            errors = (target - self._centre(forecast, output.detach())) * _per_size(
+                forecast, w, unit
+            )
+            squares = 2 * huber_loss(errors, torch.zeros_like(errors), "none", _WILD_ERROR)
+            squares = squares if weight is None else squares * weight
+            loss = loss + _SKEW_WEIGHT * self.locations * squares.mean()
+        return loss
 
     def _has_prior(self) -> bool:
         """Priors are given in the data's units, so their loss cannot be rescaled."""
@@ -127,7 +215,9 @@ class Objective(nn.Module):
             k.startswith("prior_") and k != "prior_strength" and v is not None for k, v in settings
         )
 
-    def _mean_loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+    def _mean_loss(
+        self, output: Tensor, target: Tensor, weight: Tensor | None, point_loss: str
+    ) -> Tensor:
         if self.likelihood is not None and not self.measures_errors:
             if weight is not None and self.likelihood.type is LikelihoodType.Dirichlet:
                 weight = weight.mean(-1)  # It has one density for all the columns.
@@ -135,11 +225,28 @@ class Objective(nn.Module):
         error = target.unsqueeze(-1) - output
         if self.has_quantiles:
             losses = torch.maximum(self.levels * error, (self.levels - 1) * error).sum(-1, True)
-        elif self.point_loss == "mse_mae":
+        elif point_loss == "mse_mae":
             losses = error.square() + _MAE_WEIGHT * error.abs()
         else:
-            losses = error.square() if self.point_loss == "mse" else error.abs()
+            losses = error.abs() if point_loss == "mae" else error.square()
         return (losses if weight is None else losses * weight.unsqueeze(-1)).mean()
+
+
+def _per_size(forecast: Forecast, w: Windows, unit: Tensor) -> Tensor:
+    """(B, 1, C): the factor from a loss's `unit` to one that only the past has set.
+
+    A series' deviation is larger if a large sale is still to come, which would bias the mean low.
+    """
+    if w.span is None:
+        return reciprocal(forecast.scale)
+    usual = w.span.unsqueeze(1) * reciprocal(unit) / DEVIATIONS_A_RANGE
+    return reciprocal(forecast.scale.maximum(usual))
+
+
+def _in_quadrature(a: Tensor, b: Tensor) -> Tensor:
+    """The square root of the sum of two sizes' squares, which themselves might overflow."""
+    larger = a.maximum(b)
+    return larger * (1 + (a.minimum(b) * reciprocal(larger)) ** 2).sqrt()
 
 
 def observed(w: Windows) -> Tensor:

@@ -76,8 +76,7 @@ class _Chunk(nn.Module):
         phase = given.pop("phase", None)
         given |= {name: _context(x, L) for name, x in given.items() if name in _HISTORIES}
         windows = from_stock(PLModuleInput(**given))._replace(span=span, bounds=bounds, phase=phase)
-        output = self.objective(self.network(**windows.inputs()))
-        return self.objective.draw(output, parameters=True).view_as(output)
+        return self.objective.parameters_of(self.objective.shape(self.network(**windows.inputs())))
 
 
 def export(model: NetworkModel, path: Path, quantize: bool) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.optim import Optimizer
 
-from ..fitting.schedules import SHARED_ADAM, trapezoid, warmup_cosine
+from ..fitting.schedules import FURTHER_WARMUP, SHARED_ADAM, trapezoid, warmup_cosine
 
 if TYPE_CHECKING:
     from ._module import ForecastModule
@@ -30,6 +30,8 @@ def completed(configured: Any, module: ForecastModule) -> Any:
         _give_own_rate(optimizer, set(module.network.refiner.parameters()))
 
     warmup, schedule = module.settings.warmup_steps, module.settings.lr_schedule
+    if module.steps.settled and module.default_rate:
+        warmup = warmup or FURTHER_WARMUP
     if schedule is None and module.steps.plan is not None:
         factor = partial(trapezoid, warmup=warmup, total=module.trainer.estimated_stepping_batches)
     elif warmup or schedule == "cosine":

@@ -86,9 +86,11 @@ class Persistence(Seams):
             )
 
     def _take_layout_of(self, saved: Seams) -> None:
-        """A model that loads weights of format 1 does without the parts that those lack."""
+        """A model that loads weights does without the parts that those lack."""
         if vars(saved).get("_of_format_1"):
             self._set_arguments(FORMAT_1_OPTIONS)
+        if self.loss == "mean":  # Weights that were not trained for the mean keep their own aim.
+            self._set_arguments({"loss": saved.loss})
 
     def _checkpoint(self) -> dict[str, Any]:
         assert self.model is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +12,16 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..engine import Draw, RollOut, Windows, batch_capacity, explain_out_of_memory
+from ..engine import Windows, batch_capacity, explain_out_of_memory
+from ..fitting import start
+from ..fitting.holdout import MOST_VALIDATION_WINDOWS
 from ..guards import lock_of
-from ._datasets import InferenceWindows
+from ._calibration import width_losses
+from ._datasets import InferenceWindows, TrainingWindows
 from ._forecasts import in_callers_order
 from ._module import ForecastModule
+from ._paths import QUANTILE_PATHS, Request
+from ._reading import Lengths, Reading, by_role
 from ._seams import Several
 from ._trainers import device_of
 
@@ -90,15 +96,50 @@ class Predictor:
         with self.running():
             return torch.cat([function(w).cpu() for w in self.batches(dataset, 1, self.capacity)])
 
-    def paths(self, dataset: InferenceWindows, n: int, draw: Draw, count: int = 1) -> np.ndarray:
-        """(N, n, columns, count): forecasts, where `draw` turns a chunk's outputs into values."""
-        H = self.network.shapes.horizon
-        return self.roll(dataset, RollOut(self.module.outputs, draw, H, n, H, count, self.capacity))
-
-    def roll(
-        self, dataset: InferenceWindows, roll_out: RollOut, verbose: bool = False
+    def forecast(
+        self,
+        dataset: InferenceWindows,
+        function: Callable[[Windows], Tensor],
+        paths: int = 1,
+        capacity: int | None = None,
+        verbose: bool = False,
     ) -> np.ndarray:
-        """(N, steps, columns, paths), in the columns' order that each series came in."""
+        """The (N, n, columns, ...) forecasts that `function` makes, each in its series' order."""
         with self.running():
-            batches = self.batches(dataset, roll_out.paths, roll_out.capacity, verbose)
-            return in_callers_order([roll_out(w).cpu() for w in batches], dataset)
+            batches = self.batches(dataset, paths, capacity or self.capacity, verbose)
+            return in_callers_order([function(w).cpu() for w in batches], dataset)
+
+    def points(self, dataset: InferenceWindows, n: int) -> np.ndarray:
+        """(N, n, C): the point forecasts."""
+        request = Request(self.module, n, self.network.shapes.horizon)
+        return self.forecast(dataset, request.points)[..., 0]
+
+    def quantiles(self, dataset: InferenceWindows, n: int, alpha: Sequence[float]) -> np.ndarray:
+        """(N, n, C, alpha): quantiles of any level, at any step."""
+        H = self.network.shapes.horizon
+        paths = 1 if self.objective.has_quantiles and n <= H else QUANTILE_PATHS
+        request = Request(self.module, n, H, paths)
+        return self.forecast(dataset, partial(request.quantiles, alpha=list(alpha)), paths)
+
+    def learn_from(
+        self, series: Several, past: Several | None, future: Several | None, new: Sequence[int]
+    ) -> None:
+        """Recalibrate the intervals on the errors in the last `new` rows of each series."""
+        roles = by_role(self.model._with_covariates(1, series, past, future))
+        H, schema = self.network.shapes.horizon, self.module.schema
+        assert schema is not None
+        # Every forecast that reached a new row counts for the steps that are new.
+        origins = [
+            np.arange(max(len(s) - n - H + 1, 1), len(s)) for s, n in zip(series, new, strict=True)
+        ]
+        roles["weight"] = [
+            s.with_values(
+                np.broadcast_to(np.arange(len(s))[:, None] >= len(s) - n, s.shape[:2]) * 1.0
+            )
+            for s, n in zip(series, new, strict=True)
+        ]
+        dataset = TrainingWindows(Reading(schema, roles, origins, Lengths.of(self.model), True))
+        start.prepare(self.module.cpu().network, dataset.store, schema.most_outliers, False)
+        batches = dataset.windows.at_most(MOST_VALIDATION_WINDOWS).batches(self.capacity)
+        losses = width_losses(self.module.to(self.device), batches)
+        self.objective.calibrate(losses, float(np.mean(new)) / H, forget=False)

@@ -29,11 +29,13 @@ from darts.utils.data.torch_datasets.utils import (
 )
 from darts.utils.data.utils import _process_sample_weight
 from darts.utils.historical_forecasts import _process_historical_forecast_input
+from darts.utils.likelihood_models.torch import TorchLikelihood
 from pytorch_lightning.tuner.lr_finder import _LRCallback
 from torch import Tensor, nn
 from torchmetrics import MetricCollection
 
 if TYPE_CHECKING:
+    from ..fitting.holdout import Holdout
     from ..fitting.plan import Plan
     from ._module import ForecastModule
 
@@ -82,6 +84,11 @@ def update_metrics(
     module._update_metrics(PLModuleOutput(output), target, metrics)
 
 
+def mean_of(likelihood: TorchLikelihood, output: Tensor) -> Tensor:
+    """The mean of the distribution that a likelihood makes of raw outputs."""
+    return likelihood._distr_from_params(likelihood._params_from_output(output)).mean
+
+
 def is_finding_learning_rate(trainer: pl.Trainer) -> bool:
     """Whether `lr_find` is running, which only its callback shows."""
     return any(isinstance(each, _LRCallback) for each in trainer.callbacks)  # type: ignore[attr-defined]
@@ -100,6 +107,7 @@ class Fit(NamedTuple):
     own_trainer: bool
     loader: dict[str, Any]
     plan: Plan | None = None
+    holdout: Holdout | None = None
 
 
 class Seams(MixedCovariatesTorchModel):
@@ -129,7 +137,9 @@ class Seams(MixedCovariatesTorchModel):
     def _start_fit(self, fit: Fit, module: ForecastModule) -> pl.LightningDataModule | None: ...
 
     @abstractmethod
-    def _end_fit(self, module: ForecastModule, data: pl.LightningDataModule) -> None: ...
+    def _end_fit(
+        self, trainer: pl.Trainer, module: ForecastModule, data: pl.LightningDataModule
+    ) -> None: ...
 
     @abstractmethod
     def _inference_windows(
@@ -235,7 +245,7 @@ class Seams(MixedCovariatesTorchModel):
         try:
             super()._train(trainer, model, datamodule, **kwargs)
         finally:
-            self._end_fit(model, datamodule)
+            self._end_fit(trainer, model, datamodule)
 
     def _build_inference_dataset(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,11 @@ from torchmetrics import MetricCollection
 from ..engine import ReplayedStep, RunningAverage, Selection, Windows, WindowStore, has_native_bf16
 from ..fitting.augmentation import augmented, some_steps
 from ..fitting.config import USUAL_BATCH_SIZE
+from ..fitting.holdout import evidence
 from ..fitting.plan import Plan
 from ..networks import Forecast
 from . import _seams
+from ._calibration import width_losses
 from ._fast_path import may_replay, unknown_hooks
 from ._objective import observed
 
@@ -31,7 +33,8 @@ class Steps:
     """Works out a module's losses and gradients, and keeps the running average of its weights.
 
     With `fast`, steps are replayed where they may be. With `autocast`, they run in bfloat16 where
-    that gains.
+    that gains. A `plan` brings its augmentation, and `unseen` windows calibrate the intervals.
+    A `settled` module is one that gets more epochs after a planned fit.
     """
 
     def __init__(
@@ -40,8 +43,11 @@ class Steps:
         fast: bool = False,
         autocast: bool = False,
         plan: Plan | None = None,
+        unseen: Sequence[Windows] = (),
+        settled: bool = False,
     ) -> None:
         self.module, self.fast, self.autocast, self.plan = module, fast, autocast, plan
+        self.unseen, self.settled = unseen, settled
         self.average: RunningAverage | None = None
         self.compiled: Callable[..., Tensor] | None = None
         self.recording: ReplayedStep | None = None
@@ -100,7 +106,7 @@ class Steps:
 
     def _built_in_loss(self, forecast: Forecast, w: Windows) -> Tensor:
         unit = self.module.network.target.deviation if w.unit is None else w.unit
-        return self.module.objective.loss(forecast, w, unit)
+        return self.module.objective.loss(forecast, w, unit, skew=self.module.training)
 
     def loss(
         self,
@@ -139,15 +145,12 @@ class Steps:
         )
         return self._built_in_loss(self._forecast(w, steps), w.at_steps(steps))
 
-    def widened_losses(self, w: Windows, factors: Iterable[float]) -> Tensor:
-        """The loss of a batch with its distributions widened by each of these factors."""
-        w, widening = w.map(lambda x: x.to(self.module.device)), self.module.objective.widening
-        forecast, losses = self._forecast(w), []
-        for factor in factors:
-            widening.fill_(factor)
-            losses.append(self._built_in_loss(forecast, w))
-        widening.fill_(1)
-        return torch.stack(losses)
+    def calibrate(self) -> None:
+        """Set the intervals' widths by the user's validation windows, if there are any."""
+        if self.unseen and self.module.objective.has_width:
+            count = sum(len(w.past_target) for w in self.unseen)
+            weight = evidence(count, self.module.output_chunk_length)
+            self.module.objective.calibrate(width_losses(self.module, self.unseen), weight, True)
 
     # Training
 

@@ -13,11 +13,14 @@ from torch.utils.data import RandomSampler, Subset
 from ..arguments import Positive, check
 from ..engine import explain_out_of_memory
 from ..fitting import start
-from ..fitting.intervals import start_error
-from ..fitting.plan import GRADIENT_NORM, MOST_VALIDATION_WINDOWS, ROUNDS, Plan, Progress
+from ..fitting.holdout import MOST_VALIDATION_WINDOWS, Holdout
+from ..fitting.intervals import best_factors, start_errors
+from ..fitting.plan import GRADIENT_NORM, ROUNDS, Plan
+from ..fitting.windows import Sample, WindowSet, draw
 from ..guards import all_or_nothing
-from ._callbacks import FollowPlan, OneBar
-from ._datasets import Batches, TrainingWindows, loader_arguments, sample_of
+from ._calibration import width_losses
+from ._callbacks import HoldOut, KeepBest, OneBar
+from ._datasets import Batches, TrainingWindows, loader_arguments, sample_of, some_batches
 from ._likelihoods import FAMILIES
 from ._module import ForecastModule
 from ._predictor import windows_in_a_pass
@@ -90,70 +93,94 @@ class Training(Seams):
         epochs: int = 0,
         dataloader_kwargs: dict[str, Any] | None = None,
     ) -> Fit:
-        given, loader = self.trainer_params, dict(dataloader_kwargs or {})
+        loader = dict(dataloader_kwargs or {})
         batch_size = loader.pop("batch_size", self.model_params["batch_size"] and self.batch_size)
+        length = epochs or self.n_epochs
+        planned = trainer is None and length is None and "max_steps" not in self.trainer_params
+        plan = Plan.for_size(*_size_of(train_dataset), batch_size) if planned else None
+        loader["batch_size"] = plan.batch_size if plan else batch_size or self.batch_size
+
+        holdout = None
         if isinstance(train_dataset, TrainingWindows):
             loader = loader_arguments(loader)
             if isinstance(val_dataset, TrainingWindows):
                 val_dataset = val_dataset.to_validate(train_dataset)
-        fixed = {**loader, "batch_size": batch_size or self.batch_size}
-        if trainer is not None:
-            return Fit(train_dataset, val_dataset, trainer, True, fixed)
+            elif plan or self.likelihood is not None:
+                holdout = Holdout.of(train_dataset.windows)
+        own = trainer is not None
+        trainer = trainer or self._trainer_for(length, plan, verbose)
+        fit = Fit(train_dataset, val_dataset, trainer, own, loader, plan, holdout)
+        fit = _in_rounds(fit, plan) if plan else fit
+        first_fit = self.model is None or not self.model.calibrated
+        if holdout or plan:
+            follower = HoldOut(holdout, fit.training, first_fit) if holdout else KeepBest()
+            trainer.callbacks.insert(0, follower)  # type: ignore[attr-defined]
+        return fit
 
-        length, bar = epochs or self.n_epochs, OneBar() if is_verbose(given, verbose) else None
-        arguments = trainer_arguments(given, bar)
-        if length is not None or "max_steps" in given:
+    def _trainer_for(
+        self, epochs: int | None, plan: Plan | None, verbose: bool | None
+    ) -> pl.Trainer:
+        given = self.trainer_params
+        arguments = trainer_arguments(given, OneBar() if is_verbose(given, verbose) else None)
+        if plan is None:
             arguments.setdefault("gradient_clip_val", self.gradient_clip_val)
-            trainer = self._new_trainer(arguments, -1 if length is None else length)
-            return Fit(train_dataset, val_dataset, trainer, False, fixed)
-
-        plan, training, validation = _planned(train_dataset, val_dataset, batch_size)
-        progress = Progress(plan, first_fit=self.model is None or not self.model.calibrated)
-        indexed = training if isinstance(training, TrainingWindows) else None
-        loader["batch_size"] = plan.batch_size
-        if indexed is None and not {"sampler", "shuffle"} & set(loader):
-            sampler = RandomSampler(training, num_samples=plan.steps * plan.batch_size)
-            loader |= {"sampler": sampler, "shuffle": False}
-        arguments["callbacks"].append(FollowPlan(progress, indexed))
+            return self._new_trainer(arguments, -1 if epochs is None else epochs)
         arguments.setdefault("gradient_clip_val", self.gradient_clip_val or GRADIENT_NORM)
         arguments.setdefault("limit_train_batches", plan.steps)
         arguments["num_sanity_val_steps"] = -1  # The untrained model competes too.
-        return Fit(training, validation, self._new_trainer(arguments, ROUNDS), False, loader, plan)
+        return self._new_trainer(arguments, ROUNDS)
 
     def _start_fit(self, fit: Fit, module: ForecastModule) -> Batches | None:
         in_float32 = fit.trainer.precision == "32-true" and not has_own_precision(self.model_params)
         fast = self.fast_path and in_float32
-        module.steps = Steps(module, fast, autocast=fast and not fit.own_trainer, plan=fit.plan)
+        settled = module.calibrated and self.n_epochs is None and fit.plan is None
         _calibrate(module.cpu().train(), fit)
-        if not isinstance(fit.training, TrainingWindows):
-            return None
         # Validation needs no gradients, so it takes batches as large as a forecast's.
         size = windows_in_a_pass(module, device_of(self.trainer_params))
+        unseen = []
+        if module.objective.has_width and fit.validation is not None and not fit.holdout:
+            unseen = some_batches(fit.validation, MOST_VALIDATION_WINDOWS, size)
+        module.steps = Steps(module, fast, fast and not fit.own_trainer, fit.plan, unseen, settled)
+        if not isinstance(fit.training, TrainingWindows):
+            return None
         return Batches(
             fit.training, fit.validation, fit.loader, max(size, fit.loader["batch_size"])
         )
 
-    def _end_fit(self, module: ForecastModule, data: pl.LightningDataModule) -> None:
+    def _end_fit(
+        self, trainer: pl.Trainer, module: ForecastModule, data: pl.LightningDataModule
+    ) -> None:
         module.on_fit_end()  # After an error too, as it restores the loss's `reduction`.
         module.steps.stop()
         module.steps = Steps(module)
         data.teardown("fit")
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        callbacks[:] = [each for each in callbacks if not isinstance(each, HoldOut | KeepBest)]
 
 
-def _planned(
-    training: TorchTrainingDataset, validation: TorchTrainingDataset | None, batch_size: int | None
-) -> tuple[Plan, TorchTrainingDataset, TorchTrainingDataset]:
-    """The plan of a fit, with its datasets for training and validation."""
-    if not isinstance(training, TrainingWindows):
-        if validation is None:  # Its windows have no known order in time, so none is held out.
-            every = 1 + len(training) // MOST_VALIDATION_WINDOWS
-            validation = Subset(training, range(0, len(training), every))
-        columns = training[0].future_target.shape[-1]
-        return Plan.for_size(len(training), columns, batch_size), training, validation
-    plan = Plan.for_windows(training.windows, validation and validation.windows, batch_size)
-    assert plan.validation is not None and plan.older is not None
-    validation = (validation or training).restricted_to(plan.validation)
-    return plan, training.restricted_to(plan.round_windows(plan.older)), validation
+def _size_of(dataset: TorchTrainingDataset) -> tuple[int, int]:
+    """The numbers of windows and of target columns."""
+    return len(dataset), dataset[0].future_target.shape[-1]
+
+
+def _in_rounds(fit: Fit, plan: Plan) -> Fit:
+    """The fit with enough windows to fill a round, and few enough to validate on after each."""
+    training, validation, count = fit.training, fit.validation, plan.steps * plan.batch_size
+    if isinstance(training, TrainingWindows):
+        windows = fit.holdout.validation if fit.holdout else validation.windows  # type: ignore[union-attr]
+        return fit._replace(
+            training=training.restricted_to(
+                training.windows.repeated_to(max(count, len(training)))
+            ),
+            validation=(validation or training).restricted_to(
+                windows.at_most(MOST_VALIDATION_WINDOWS)
+            ),
+        )
+    if validation is None:  # Its windows have no known order in time, so none is held out.
+        validation = Subset(training, draw(len(training), MOST_VALIDATION_WINDOWS).tolist())
+    sampling = {"sampler": RandomSampler(training, num_samples=count), "shuffle": False}
+    own = set(sampling) & set(fit.loader)
+    return fit._replace(validation=validation, loader=fit.loader if own else fit.loader | sampling)
 
 
 def _calibrate(module: ForecastModule, fit: Fit) -> None:
@@ -168,11 +195,20 @@ def _calibrate(module: ForecastModule, fit: Fit) -> None:
         start.prepare(network, store, schema.most_outliers, by_change=fit.plan is not None)
         if isinstance(fit.validation, TrainingWindows) and fit.validation.store is not store:
             start.prepare(network, fit.validation.store, schema.most_outliers, by_change=False)
-        windows = (fit.plan and fit.plan.older) or training.windows
-        sample = start.start_from_windows(network, windows, new, pooled)
+        windows: WindowSet | Sample = fit.holdout.older if fit.holdout else training.distinct
+        sample = start.read_windows(network, windows, pooled)  # type: ignore[arg-type]
     else:
-        sample = sample_of(training, network.shapes)
-        start.start_from_sample(network, sample, new, pooled)
-    if new and module.likelihood is not None:
-        module.objective.error_size.copy_(start_error(network, sample))
+        windows = sample = sample_of(training, network.shapes)
+        start.read_sample(network, sample, new, pooled)
+    if new:
+        start.solve(network, errors := module.objective.errors, windows)
+        if errors is not None:
+            sizes, standardised = start_errors(network, sample)
+            module.objective.error_size.copy_(sizes)
+            errors.set_correlation(standardised)
+        if module.objective.has_width and not module.objective.measures_errors:
+            # The spread that suits a skewed family may be far from the errors' size.
+            size = windows_in_a_pass(module, module.device)
+            losses = width_losses(module, some_batches(training, MOST_VALIDATION_WINDOWS, size))
+            module.objective.error_size.mul_(best_factors(losses, network.shapes.horizon))
     module.calibrated = True

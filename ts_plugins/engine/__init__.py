@@ -3,13 +3,11 @@
 from ._averaging import RunningAverage
 from ._devices import batch_capacity, explain_out_of_memory, has_native_bf16
 from ._replay import ReplayedStep, has_hooks
-from ._rollout import Draw, RollOut
+from ._rollout import roll_out
 from ._windows import Selection, Windows, WindowStore
 
 __all__ = [
-    "Draw",
     "ReplayedStep",
-    "RollOut",
     "RunningAverage",
     "Selection",
     "WindowStore",
@@ -18,4 +16,5 @@ __all__ = [
     "explain_out_of_memory",
     "has_hooks",
     "has_native_bf16",
+    "roll_out",
 ]

@@ -14,8 +14,8 @@ from ..networks.layers.ema import GatedEMA
 from . import _plots
 from ._case import Case, case_of, recording
 
-_MOST_ORIGINS = 2000
-_SAMPLES = 200
+# The backtest is of at most this many of the newest origins, and of this central interval.
+_MOST_ORIGINS, _COVERAGE = 2000, 0.8
 
 
 @dataclass
@@ -159,23 +159,13 @@ def _backtest(
     predictor = Predictor(model)
     network = predictor.network
     H, likelihood = model.output_chunk_length, model.likelihood
-    levels = getattr(likelihood, "quantiles", None)
     interval: tuple | None = None
-    how = (
-        {"predict_likelihood_parameters": True}
-        if levels
-        else {"num_samples": _SAMPLES if likelihood else 1}
-    )
     with predictor.running(), recording(network, GatedEMA) as calls:
-        values, *_ = model.predict_from_dataset(
-            H, windows, values_only=True, verbose=False, random_state=0, **how
-        )
-    values = values.reshape(len(origins), H, case.series.width, -1)[:, :, case.column]
-    if levels:
-        low = int(np.abs(np.array(levels) - 0.1).argmin())
-        interval = 1 - 2 * levels[low], values[..., low], values[..., -1 - low]
-    elif likelihood:
-        interval = 0.8, *np.quantile(values, [0.1, 0.9], axis=-1)
+        points = predictor.points(windows, H)[..., case.column]
+    if likelihood is not None:
+        tails = (1 - _COVERAGE) / 2, (1 + _COVERAGE) / 2
+        bounds = predictor.quantiles(windows, H, tails)[:, :, case.column]
+        interval = _COVERAGE, bounds[..., 0], bounds[..., 1]
 
     def linear_start(w: Windows) -> torch.Tensor:
         assert network.linear_skip is not None
@@ -192,7 +182,7 @@ def _backtest(
             if ema.gate is not None:
                 tokens = tokens.to(ema.gate.weight)
                 gate = float(ema.gates(tokens, ema.averages(tokens)).mean())
-    return np.median(values, -1), interval, others, gate
+    return points, interval, others, gate
 
 
 def _by(misses: pd.Series, unit: str, series: Any, cycle: str) -> pd.Series | None:

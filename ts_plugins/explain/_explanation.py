@@ -21,10 +21,11 @@ class Explanation:
     Attributes
     ----------
     context, forecast : pandas.Series
-        What the architecture read, and what it forecasts; with a likelihood, its median or level.
+        What the architecture read, and what it forecasts; with a distribution, its level.
     contributions : pandas.DataFrame
         The window's level, and what the architecture and each shared part add to it,
-        in the data's units. Each row adds up to the forecast.
+        in the data's units. "skew and floor" leads from their median to the mean, and up to
+        zero. Each row adds up to the forecast.
     details : dict of str to pandas.DataFrame
         What the architecture's own layers did.
     """
@@ -75,18 +76,21 @@ def explain(
     case = case_of(model, series, past_covariates, future_covariates, X, column, member)
     predictor, end = Predictor(case.model), len(case.series)
     network, windows = predictor.network, case.windows(np.array([end]))
+    objective = predictor.objective
     shapes, channel = network.shapes, windows.channel(case.column)
     context = case.times(np.arange(end - network.recent, end))
     horizon = case.times(end + shapes.shift + np.arange(shapes.horizon))
 
     with predictor.running():
-        x, shift, scale = network.normalise(**windows.select([0]).gather(predictor.device).inputs())
+        w = windows.select([0]).gather(predictor.device)
+        x, shift, scale = network.normalise(**w.inputs())
         with recording(network.architecture, *RECORDED) as calls:
-            parts, width = network.parts(x, scale)
-        parts = {name: network.smooth(part) for name, part in parts.items()}
-        offsets = predictor.objective.quantile_offsets(Forecast(x.past_target, shift, scale, width))
+            whole = network.parts(x, scale)
+        parts = {name: network.smooth(part) for name, part in whole.terms.items()}
+        offsets = objective.quantile_offsets(Forecast(whole.total(), shift, scale, whole.width))
         parts["architecture"] = parts["architecture"] + offsets
         parts = {name: part[0, :, channel] for name, part in parts.items()}
+        point = array(predictor.module.describe(w)[0, :, channel, 0])
         # Sorting decides which output is the median at each step.
         locations = torch.stack(list(parts.values())).sum(0)[:, : shapes.locations]
         middle = locations.argsort(-1)[:, shapes.locations // 2, None]
@@ -107,10 +111,12 @@ def explain(
         )
         details = internals.tables()
 
-    if predictor.objective.units == "none":  # The parts add up to a logit, which has no units.
+    if objective.units == "none":  # The parts add up to a logit, which has no units.
         level, size = 0.0, 1.0
     terms = {name: size * array(part.gather(1, middle)[:, 0]) for name, part in parts.items()}
     contributions = pd.DataFrame({"level": level, **terms}, horizon)
+    if objective.measures_errors:
+        contributions["skew and floor"] = point - contributions.sum(axis=1)
     observed = case.series.values(copy=False)[-network.recent :, case.column]
     observed = np.pad(observed, (network.recent - len(observed), 0), constant_values=np.nan)
     return Explanation(

@@ -14,6 +14,8 @@ _MOST_MIXED = 0.5
 _DRIFT = 0.3
 # A drift changes direction after this many seasons or horizons, whichever are longer.
 _DRIFT_CYCLES = 2
+# A context with more than this share of zeros is lumpy demand, which a blend would not resemble.
+_MOST_ZEROS = 0.3
 # A batch is scored on at least this many steps, and on one in every so many.
 _FEWEST_STEPS, _LONGEST_STRETCH = 12, 8
 
@@ -37,8 +39,13 @@ def augmented(w: Windows, strength: float, period: int) -> Windows:
     assert w.future_target is not None and w.unit is not None
     (B, L, C), H = w.past_target.shape, w.future_target.shape[1]
     level = w.past_target.nanmean(1, keepdim=True)
-    y = (torch.cat([w.past_target, w.future_target], 1) - level) * reciprocal(w.unit)
-    share = _MOST_MIXED * _chosen(y, _SHARE * strength)
+    whole = torch.cat([w.past_target, w.future_target], 1)
+    zeros, seen = (
+        x.sum((1, 2), keepdim=True) for x in (w.past_target == 0, w.past_target.isfinite())
+    )
+    lumpy = zeros > _MOST_ZEROS * seen
+    y = (whole - level) * reciprocal(w.unit)
+    share = _MOST_MIXED * _chosen(y, _SHARE * strength) * ~lumpy
     y = (1 - share) * y + share * y.roll(1, 0).nan_to_num()
 
     knots = (L + H) // (_DRIFT_CYCLES * max(H, period)) + 2
@@ -46,7 +53,7 @@ def augmented(w: Windows, strength: float, period: int) -> Windows:
     drifts = torch.nn.functional.interpolate(drifts, L + H, mode="linear", align_corners=True)
     amplitude, offset = drifts.mT.chunk(2, -1)
     y = y * amplitude.exp() + offset * y[:, :L].abs().nanmean(1, keepdim=True)
-    y = level + w.unit * y
+    y = torch.where(lumpy, whole, level + w.unit * y)
     return w._replace(
         past_target=y[:, :L],
         future_target=y[:, L:],

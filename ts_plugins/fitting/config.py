@@ -25,9 +25,11 @@ class TrainingConfig:
     augmentation : bool
         In a planned fit on scarce data, mix windows and let their level and amplitude drift. It
         does nothing with `n_epochs`, a custom dataset, or a likelihood other than quantiles.
-    loss : {"mse", "mae", "mse_mae"}
-        Loss of a point forecast, in which series and columns weigh alike.
-        "mse_mae" is MSE + 0.5 MAE. Quantiles, a likelihood and a loss of your own replace it.
+    loss : {"mean", "mae", "mse", "mse_mae"}
+        What a point forecast aims at. "mean" trains the median, which is robust, and its distance
+        to the mean. "mae" gives the median, and "mse_mae" is MSE + 0.5 MAE. With quantiles, the
+        point forecast is the mean for "mean" and else the median. It does nothing with another
+        likelihood or a loss of your own.
     weight_averaging : float
         Rate of a running average of the weights, which validation and forecasts use. 0 is none.
     lr_schedule : {"constant", "cosine", None}
@@ -50,7 +52,7 @@ class TrainingConfig:
     n_epochs: Count | None = None
     batch_size: Positive | None = None
     augmentation: bool = True
-    loss: Literal["mse", "mae", "mse_mae"] = "mae"
+    loss: Literal["mean", "mae", "mse", "mse_mae"] = "mean"
     weight_averaging: Rate = 0.01
     lr_schedule: Literal["constant", "cosine"] | None = None
     warmup_steps: Count = 0

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..networks import Surround
 from ..networks.layers.normalisation import bridge, reciprocal
@@ -22,6 +23,9 @@ _LONG_ENOUGH = 2 / 3
 _ENOUGH_OBSERVED = 0.9
 # A nearly flat window counts like one with this share of the typical window's size.
 _LEAST_SIZE = 0.1
+# A window's size is its context's, since weighing by the horizon would bias the forecast of lumpy
+# demand low, unless the whole window is this many times larger.
+_WILD_HORIZON = 20
 
 
 def _reach(network: Surround, windows: int) -> int:
@@ -53,10 +57,8 @@ def linear_sample(network: Surround, windows: WindowSet) -> Sample:
 
 
 @torch.no_grad()
-def solve_linear_start(network: Surround, sample: Sample) -> bool:
-    """Give the linear skip the ridge solution on mean-centred windows, if any are usable."""
-    if network.linear_skip is None:
-        return False
+def linear_map(network: Surround, sample: Sample) -> Tensor | None:
+    """(H, `linear_reach`): the ridge solution on mean-centred windows, if any are usable."""
     w, whole = sample.windows, sample.joined(min(network.linear_reach, _MOST_STEPS))
     L = whole.shape[1] - network.shapes.horizon
     per_unit = reciprocal(network.target.deviation.double().cpu() if w.unit is None else w.unit)
@@ -68,10 +70,10 @@ def solve_linear_start(network: Surround, sample: Sample) -> bool:
         usable &= ~whole[:, L:].isnan().all(1) & ~whole[:, :L].isnan().all(1)
         whole = torch.cat([bridge(whole[:, :L]), bridge(whole)[:, L:]], 1)
     if not usable.any():
-        return False
+        return None
     rows = whole.sub_(whole[:, :L].mean(1, keepdim=True)).mul_(per_unit).mT[usable]
     # Wild windows count less, as they do under the default loss, so that they cannot set the map.
-    size = rows.norm(dim=1)
+    size = rows[:, :L].norm(dim=1).maximum(rows.norm(dim=1) / _WILD_HORIZON)
     importance = reciprocal(size.clamp(min=_LEAST_SIZE * size[size > 0].nanmedian().nan_to_num()))
     if w.weight is not None:
         importance = importance * w.weight.mean(1).expand_as(usable)[usable]
@@ -81,6 +83,10 @@ def solve_linear_start(network: Surround, sample: Sample) -> bool:
     )
     if not (older.any() and newest.any()):
         older = newest = torch.ones_like(older)
-    period = network.period
-    network.linear_skip.set_start(ridge(rows, L, older, newest, period, network.shapes.shift))
-    return True
+    weight = ridge(rows, L, older, newest, network.period, network.shapes.shift)
+    return torch.nn.functional.pad(of_raw_values(weight), (network.linear_reach - L, 0))
+
+
+def of_raw_values(weight: Tensor) -> Tensor:
+    """A map of mean-centred values, with rows that sum to one, so that it needs no centring."""
+    return weight + (1 - weight.sum(1, keepdim=True)) / weight.shape[1]

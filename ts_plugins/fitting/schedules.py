@@ -8,6 +8,8 @@ _HIGHEST_RATE, _RATE_TIMES_WIDTH = 3e-3, 0.1
 SHARED_ADAM = {"lr": 5e-3, "betas": (0.9, 0.99)}
 # A planned fit warms up over this share of its steps, and winds down over this share.
 _RISE, _FALL = 0.05, 0.6
+# Further epochs warm up over this many steps, so that a short one cannot jolt a settled model.
+FURTHER_WARMUP = 200
 
 
 def default_learning_rate(width: int) -> float:

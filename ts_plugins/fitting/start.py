@@ -6,7 +6,8 @@ import torch
 from ..engine import WindowStore
 from ..networks import Surround
 from . import statistics
-from .linear_start import linear_sample, solve_linear_start
+from .intervals import ErrorModel, carry_of
+from .linear_start import linear_map, linear_sample
 from .periods import find_seasons
 from .windows import Sample, WindowSet
 
@@ -31,20 +32,18 @@ def prepare(network: Surround, store: WindowStore, most_outliers: int, by_change
 
 
 @torch.no_grad()
-def start_from_windows(network: Surround, windows: WindowSet, new: bool, pooled: bool) -> Sample:
-    """Learn the targets' statistics and, for a `new` network, the linear start."""
+def read_windows(network: Surround, windows: WindowSet, pooled: bool) -> Sample:
+    """Learn the targets' statistics, and return the sample that showed those of windows."""
     sample, store = windows.sample(network.shapes, statistics.WINDOWS), windows.store
     rows = statistics.rows_of(store)["target"]
     statistics.set_target_statistics(network, rows, store, sample, pooled)
     statistics.note_gaps(network, sample)
-    if new and network.linear_skip is not None:
-        solve_linear_start(network, linear_sample(network, windows))
     return sample
 
 
 @torch.no_grad()
-def start_from_sample(network: Surround, sample: Sample, new: bool, pooled: bool) -> None:
-    """All of that for windows whose series are unknown."""
+def read_sample(network: Surround, sample: Sample, new: bool, pooled: bool) -> None:
+    """All of the above for windows whose series are unknown."""
     rows = statistics.rows_in(sample, network.shapes.context)
     statistics.set_covariate_statistics(network, rows)
     if new and not network.options.seasons:
@@ -52,5 +51,20 @@ def start_from_sample(network: Surround, sample: Sample, new: bool, pooled: bool
         network.set_seasons(find_seasons(windows, 1, network.shapes.context))
     statistics.set_target_statistics(network, rows["target"], None, sample, pooled)
     statistics.note_gaps(network, sample)
-    if new:
-        solve_linear_start(network, sample)
+
+
+@torch.no_grad()
+def solve(network: Surround, errors: ErrorModel | None, windows: WindowSet | Sample) -> bool:
+    """Solve the linear map that starts the skip and carries errors. Return whether it was."""
+    if network.linear_skip is None and errors is None:
+        return False
+    sample = windows if isinstance(windows, Sample) else linear_sample(network, windows)
+    if (weight := linear_map(network, sample)) is None:
+        return False
+    if network.linear_skip is not None:
+        network.linear_skip.start.copy_(weight)
+    if errors is not None:
+        errors.carry.copy_(
+            carry_of(weight, network, windows) if isinstance(windows, WindowSet) else weight
+        )
+    return True

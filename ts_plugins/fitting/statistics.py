@@ -6,14 +6,13 @@ from torch import Tensor
 
 from ..engine import WindowStore
 from ..networks import Surround
+from ..networks.layers.doubt import DEVIATIONS_A_RANGE
 from ..networks.layers.normalisation import WILD_RANGES, observed_moments, reciprocal
 from .outliers import outliers_among, usual_values
 from .windows import Sample
 
 # The statistics of windows are taken from this many.
 WINDOWS = 2048
-# A series covers about this many of its deviations.
-_DEVIATIONS_A_RANGE = 4
 # This share of a covariate's rows may be outliers, if that is more than in one series.
 _OUTLIER_SHARE = 0.002
 # A covariate whose values lie within this many rounding errors is constant.
@@ -101,15 +100,27 @@ def set_target_statistics(
     settled = network.target.deviation > 0
     network.target.calibrate(rows.reshape(-1, 1).expand(-1, rows.shape[1]) if pooled else rows)
     if store is None:
-        ranges = _DEVIATIONS_A_RANGE * observed_moments(rows)[1]
+        ranges = DEVIATIONS_A_RANGE * observed_moments(rows)[1]
     else:
         series = store.series.unsqueeze(1).expand_as(store.span)
         ranges = torch.zeros_like(store.span).scatter_reduce(0, series, store.span, "amax")
-    deviations = observed_moments(sample.joined(network.recent))[1][:, 0]
-    typical = deviations.masked_fill(deviations == 0, torch.nan).nanmedian(0).values.nan_to_num()
-    least = torch.where(ranges > 0, ranges, torch.inf).amin(0).nan_to_num(posinf=0)
-    for buffer, value in ((network.typical_deviation, typical), (network.least_range, least)):
+    levels, deviations = (x[:, 0] for x in observed_moments(sample.joined(network.recent)))
+    statistics = {
+        network.typical_deviation: _typical(deviations),
+        network.typical_variation: _typical(deviations * reciprocal(levels)),
+        network.least_range: torch.where(ranges > 0, ranges, torch.inf)
+        .amin(0)
+        .nan_to_num(posinf=0),
+    }
+    for buffer, value in statistics.items():
         buffer.copy_(torch.where(settled, buffer, value))
+    network.was_negative |= (rows < 0).any(0)
+    network.counts |= (rows == 0).any(0) | ~(rows % 1 > 0).any(0)
+
+
+def _typical(sizes: Tensor) -> Tensor:
+    """The median of each column's positive sizes, or zero."""
+    return sizes.masked_fill(sizes == 0, torch.nan).nanmedian(0).values.nan_to_num()
 
 
 def note_gaps(network: Surround, sample: Sample) -> None:

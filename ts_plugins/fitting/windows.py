@@ -1,5 +1,6 @@
 """Choosing among the training windows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -101,10 +102,18 @@ class WindowSet:
         """A fixed random choice of these windows."""
         return self[draw(len(self), count)]
 
+    def repeated_to(self, count: int) -> Self:
+        """As many as `count`, each about equally often."""
+        return self[np.resize(np.random.default_rng(0).permutation(len(self)), count)]
+
     def split(self) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the older and of the newest windows."""
         series, origins = (x.numpy()[self.ids] for x in (self.store.series, self.store.origins))
         return split(series, origins, self.store.horizon)
+
+    def batches(self, size: int) -> Iterator[Windows]:
+        """The windows themselves, on the store's device."""
+        return map(self.store.gather, torch.from_numpy(self.ids).split(size))
 
     def room(self) -> tuple[np.ndarray, np.ndarray]:
         """How many rows of its series each window has before its origin, and from there on."""

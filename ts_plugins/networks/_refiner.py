@@ -1,6 +1,7 @@
 """The shared parts that read the whole context: earlier seasons, and a head for every step."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,19 @@ from .layers.seasons import Context, SeasonalAttention
 _CHANGE_SEASONS, _FEWEST_CHANGES = 8, 64
 # In window units: the change of one imagined observation, and the least typical change.
 _PRIOR_CHANGE, _LEAST_CHANGE = 0.5, 0.01
+
+
+class Parts(NamedTuple):
+    """A forecast in window units, as the terms that add up to it."""
+
+    terms: dict[str, Tensor]  # (B, h, C, P) each
+    width: Tensor | float = 1.0  # (B, h or 1, C, 1), the unit of a distribution's width
+    skew: Tensor | None = None  # (B, h, C), the mean less the median
+
+    def total(self) -> Tensor:
+        """(B, h, C, P)."""
+        first, *others = self.terms.values()
+        return sum(others, first)
 
 
 class Refiner(nn.Module):
@@ -51,7 +65,9 @@ class Refiner(nn.Module):
 
     def last_weights(self) -> list[nn.Parameter]:
         """The weights in proportion to which it corrects a forecast."""
-        return list(self.head.output.parameters() if self.head else self.parameters(recurse=False))
+        if self.head is None:
+            return list(self.parameters(recurse=False))
+        return [*self.head.output.parameters(), *self.head.skew.parameters()]
 
     def read(self, x: Inputs) -> Context:
         """The windows in units of their typical change."""
@@ -71,21 +87,18 @@ class Refiner(nn.Module):
         known = None if known is None else known[..., : self.shapes.future]
         return Context(y / unit, seen, known, unit, (by_step / by_season).log())
 
-    def forward(
-        self, x: Inputs, forecast: Tensor, steps: Tensor
-    ) -> tuple[dict[str, Tensor], Tensor]:
-        """From the (B, h, C) forecast so far at some `steps`: the (B, h, C, P) terms to add to it,
-        and the (B, h or 1, C, 1) unit of its distribution's width."""
+    def forward(self, x: Inputs, forecast: Tensor, steps: Tensor) -> Parts:
+        """What to add to the (B, h, C) forecast so far, at some `steps` of the horizon."""
         with without_autocast(forecast):
             c = self.read(x)
-            forecast, width = (forecast.mT / c.unit).unsqueeze(2), c.unit.unsqueeze(-1)
+            forecast, unit = (forecast.mT / c.unit).unsqueeze(2), c.unit.unsqueeze(-1)
             attended = self.attention(c, forecast, steps) if self.attention else None
-            terms, shares = {}, self.shares
+            terms, shares, width, skew = {}, self.shares, unit, None
             if self.head is not None:
-                shares, terms["step_head"], widening = self.head(c, forecast, attended, steps)
-                width = width if widening is None else width * widening
+                shares, terms["step_head"], skew, widening = self.head(c, forecast, attended, steps)
+                skew, width = (c.unit * skew).mT, unit if widening is None else unit * widening
             if attended is not None:
                 moved = (shares * attended.corrections.mT).sum(-1)
                 terms = {"seasonal_attention": self.shapes.as_parameters(moved), **terms}
-            unit = c.unit.unsqueeze(-1)
-            return {k: (unit * x).transpose(1, 2) for k, x in terms.items()}, width.transpose(1, 2)
+            terms = {name: (unit * term).transpose(1, 2) for name, term in terms.items()}
+            return Parts(terms, width.transpose(1, 2), skew)

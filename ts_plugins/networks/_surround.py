@@ -7,20 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ._base import Inputs, Network, NetworkConfig, Shapes, join
-from ._refiner import Refiner
+from ._base import Inputs, Network, NetworkConfig, Shapes
+from ._normaliser import Normaliser
+from ._refiner import Parts, Refiner
 from ._surround_config import SurroundConfig
-from .layers import breaks, covariate_head
+from .layers import covariate_head
 from .layers.linear_skip import LinearSkip
-from .layers.normalisation import Standardiser, bridge, moments, newest, reciprocal
 from .layers.smoothing import period_smoother
 
-# A window's deviation is floored at this share of a typical training window's, ...
-_FLOOR = 0.1
-# ... or, if that is lower, at this share of the usual range of its own series.
-_RANGE_FLOOR = 0.03
-# The covariate head tells windows apart down to this share of the typical one's quietness.
-_LEAST_QUIETNESS = 0.3
 # The share of the architecture's output that is let through at the start, beside a linear skip.
 _START_GAIN = 0.05
 # The linear start is good already, so training moves it this much more slowly than other weights.
@@ -31,8 +25,6 @@ _LINEAR_REACH = 400
 # This share of the training windows does without the architecture. The shared parts then learn
 # all that they can, and leave less for it to learn by heart.
 _DROP_ARCHITECTURE = 0.5
-# Bridged gaps count this much in a window's statistics, so that an empty window still has some.
-_GAP_WEIGHT = 1e-6
 
 
 class Forecast(NamedTuple):
@@ -43,18 +35,24 @@ class Forecast(NamedTuple):
     scale: Tensor  # (B, 1, C)
     width: Tensor | float = 1.0  # (B, h or 1, C, 1), the unit of a distribution's width
     steps: Tensor | slice = slice(None)  # which h steps of the horizon these are
+    skew: Tensor | None = None  # (B, h, C), the mean less the median
+    floor: Tensor | None = None  # (B, 1, C), in the data's units; not in training
+    doubt: Tensor | None = None  # (B, 1, C), likewise
+
+    def at_steps(self, steps: slice) -> "Forecast":
+        """Some steps of a whole forecast, without what no loss reads."""
+        width = self.width
+        if isinstance(width, Tensor) and width.shape[1] > 1:
+            width = width[:, steps]
+        return Forecast(self.output[:, steps], self.shift, self.scale, width, steps)
 
 
-class Surround(nn.Module):
+class Surround(Normaliser):
     """normalise -> architecture + linear skip -> seasons and step head -> covariate head.
 
     `shapes` counts the data's own columns; the architecture gets a gap flag per covariate too.
     """
 
-    typical_deviation: Tensor
-    least_range: Tensor
-    gap_weight: Tensor
-    least_jump: Tensor
     smoother: Tensor | None
 
     def __init__(
@@ -64,25 +62,14 @@ class Surround(nn.Module):
         config: NetworkConfig | None = None,
         options: SurroundConfig | None = None,
     ) -> None:
-        super().__init__()
         config, options = config or architecture.config_class(), options or SurroundConfig()
-        self.shapes, self.options = shapes, options
-        self.target = Standardiser(shapes.targets)
-        self.past = Standardiser(shapes.past)
-        self.future = Standardiser(shapes.future)
-        self.static = Standardiser(shapes.static)
-        self.typical_deviation = nn.Buffer(torch.zeros(shapes.targets))
-        self.least_range = nn.Buffer(torch.zeros(shapes.targets))
-        self.gap_weight = nn.Buffer(torch.full((1,), _GAP_WEIGHT))
-        self.least_jump = nn.Buffer(torch.full((1,), breaks.JUMP))
-
-        usual = (
-            config.recent_steps(shapes.horizon) if options.seasonal_attention else shapes.context
+        L, wanted = shapes.context, options.recent_length
+        recent = wanted or (
+            config.recent_steps(shapes.horizon) if options.seasonal_attention else L
         )
-        self.recent = min(options.recent_length or usual, shapes.context)
-        self.linear_reach = self.recent
-        if options.recent_length is None:
-            self.linear_reach = min(max(self.recent, _LINEAR_REACH), shapes.context)
+        super().__init__(
+            shapes, options, min(recent, L), min(wanted or max(recent, _LINEAR_REACH), L)
+        )
         flagged = replace(shapes, past=2 * shapes.past, future=2 * shapes.future)
         self.architecture = architecture(replace(flagged, context=self.recent), config)
         self.linear_skip, self.gain = None, None
@@ -99,7 +86,6 @@ class Surround(nn.Module):
         period = options.period_smoothing
         smoother = period_smoother(shapes.horizon, period) if period else None
         self.register_buffer("smoother", smoother, persistent=False)
-        self.seasons: tuple[float, ...] = ()
         self.set_seasons(options.seasons or ())
 
     def set_seasons(self, seasons: Sequence[float]) -> None:
@@ -113,11 +99,6 @@ class Surround(nn.Module):
         if self.refiner is not None and tuple(seasons) != self.seasons:
             self.refiner.set_seasons(seasons)
         self.seasons = tuple(seasons)
-
-    @property
-    def period(self) -> int:
-        """The main season in whole steps, or 1 without any."""
-        return round(self.seasons[0]) if self.seasons else 1
 
     def get_extra_state(self) -> list[float]:
         return list(self.seasons)
@@ -139,135 +120,27 @@ class Surround(nn.Module):
             (shapes.context + shapes.horizon) * (shapes.targets + shapes.past + shapes.future),
         )
 
-    # From the data's units to the network's
-
-    def _covariates(
-        self, past: Tensor | None, future: Tensor | None, steps: slice
-    ) -> Tensor | None:
-        roles = (self.past, past), (self.future, future)
-        return join(*(standardise(x[:, steps]) for standardise, x in roles if x is not None))
-
-    def outliers(
-        self, target: Tensor, bounds: Tensor, past: Tensor | None, future: Tensor | None
-    ) -> Tensor:
-        """Where raw (B, T, C) targets are wild, given covariates that start at the same step."""
-        covariates = self._covariates(past, future, slice(target.shape[1]))
-        return breaks.outliers(target, bounds, self.seasons, covariates)
-
-    def _without_breaks(
-        self, target: Tensor, bounds: Tensor | None, past: Tensor | None, future: Tensor | None
-    ) -> Tensor:
-        """Raw contexts with gaps for their outliers, at the level after any lasting jump."""
-        if bounds is not None:
-            wild = self.outliers(target, bounds, past, future)
-            # A context that held nothing else would be left with no level at all.
-            wild = wild & ~(wild | target.isnan()).all(1, keepdim=True)
-            target = target.masked_fill(wild, torch.nan)
-        if self.training:  # Few training windows hold a jump, and every step would pay for them.
-            return target
-        # A step that came one season earlier too is no jump, so the longest season is looked at.
-        L, longest = self.shapes.context, max(self.seasons, default=1)
-        start = max(L - max(self.linear_reach, round(longest) + self.period), 0)
-        covariates = self._covariates(past, future, slice(start, L))
-        lift = breaks.at_newest_level(target[:, start:], self.least_jump, self.period, covariates)
-        return target + torch.cat([lift[:, :1].expand(-1, start, -1), lift], 1)
-
-    def _units(
-        self, target: Tensor, gaps: Tensor | None, span: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The shift and scale (B, 1, C) of recent steps whose series usually cover `span`."""
-        if not self.options.use_reversible_instance_norm:
-            shift = self.target.mean(target.dtype).expand_as(target[:, :1])
-            return shift, self.target.deviation.to(target.dtype).expand_as(shift)
-        weight = None if gaps is None else torch.where(gaps[:, -self.recent :], self.gap_weight, 1)
-        mean, deviation = moments(target, weight)
-        span = self.least_range if span is None else span.unsqueeze(1)
-        floor = torch.minimum(_FLOOR * self.typical_deviation, _RANGE_FLOOR * span)
-        return mean, torch.maximum(deviation, floor.to(target.dtype))
-
-    def normalise(
-        self,
-        past_target: Tensor,
-        past_covariates: Tensor | None = None,
-        future_covariates: Tensor | None = None,
-        static_covariates: Tensor | None = None,
-        span: Tensor | None = None,
-        phase: Tensor | None = None,
-        complete: bool = False,
-        bounds: Tensor | None = None,
-    ) -> tuple[Inputs, Tensor, Tensor]:
-        """The inputs over the whole context, with the targets' shift and scale.
-
-        `span` (B, C) is the usual range of each series up to the origin, and a target beyond its
-        `bounds` (B, 2, C) may be an outlier, which is read as a gap. `complete` promises that there
-        is neither a gap nor an outlier, which only saves time.
-        """
-        dtype, L = self.target.deviation.dtype, self.shapes.context
-        gaps = blank = None
-        past_target = self._without_breaks(past_target, bounds, past_covariates, future_covariates)
-        recent = past_target[:, -self.linear_reach :]
-        if not complete:
-            gaps = blank = past_target.isnan()
-            recent = bridge(newest(past_target, self.linear_reach))
-            recent = torch.where(recent.isnan(), self.target.mean(recent.dtype), recent)
-            for covariates in (past_covariates, future_covariates):
-                if covariates is not None:
-                    blank = blank & covariates[:, :L].isnan().all(-1, keepdim=True)
-
-        def flagged(standardiser: Standardiser, x: Tensor | None) -> Tensor | None:
-            if x is None:
-                return None
-            return torch.cat([standardiser(x), standardiser.flags(x.isnan()).to(dtype)], -1)
-
-        if static_covariates is not None:
-            static_covariates = self.static(static_covariates).expand(-1, self.shapes.targets, -1)
-        shift, scale = self._units(recent[:, -self.recent :], gaps, span)
-        # Only the parts that mask gaps read the older steps, so those need no bridges.
-        older = past_target[:, : L - self.linear_reach] if self.linear_reach < L else None
-        values = [
-            ((x - shift) * reciprocal(scale)).to(dtype) for x in (older, recent) if x is not None
-        ]
-        inputs = Inputs(
-            values[0] if older is None else torch.cat([values[0].nan_to_num(), values[1]], 1),
-            flagged(self.past, past_covariates),
-            flagged(self.future, future_covariates),
-            static_covariates,
-            None if gaps is None else self.target.flags(gaps).to(dtype),
-            blank,
-            phase,
-            observed=None if gaps is None else ~gaps,
-        )
-        return inputs, shift, scale
-
-    # Forecasting
-
-    def parts(
-        self, x: Inputs, scale: Tensor, steps: Tensor | slice = slice(None)
-    ) -> tuple[dict[str, Tensor], Tensor | float]:
-        """The normalised (B, h, C, P) terms that add up to the forecast, and its `width`."""
-        shapes, recent, dtype = self.shapes, x.newest(self.recent), x.past_target.dtype
-        parts = {"architecture": self.architecture(recent)[:, steps].to(dtype)}
-        width: Tensor | float = 1.0
+    def parts(self, x: Inputs, scale: Tensor, steps: Tensor | slice = slice(None)) -> Parts:
+        """The forecast at some `steps` of the horizon."""
+        shapes, dtype = self.shapes, x.past_target.dtype
+        own = self.architecture(x.newest(self.recent))[:, steps].to(dtype)
+        parts = Parts({"architecture": own})
         if self.linear_skip is not None and self.gain is not None:
-            parts["architecture"] = self.gain * parts["architecture"]
             if self.training and self.refiner is not None:
-                kept = torch.rand_like(parts["architecture"][:, :1, :, :1]) >= _DROP_ARCHITECTURE
-                parts["architecture"] = parts["architecture"] * kept / (1 - _DROP_ARCHITECTURE)
-            linear = self.linear_skip(x.past_target)[:, steps]
-            parts["linear_skip"] = shapes.as_parameters(linear)
+                kept = torch.rand_like(own[:, :1, :, :1]) >= _DROP_ARCHITECTURE
+                own = own * kept / (1 - _DROP_ARCHITECTURE)
+            linear = shapes.as_parameters(self.linear_skip(x.past_target)[:, steps])
+            parts = Parts({"architecture": self.gain * own, "linear_skip": linear})
         if self.refiner is not None:
-            centre = _total(parts)[..., shapes.locations // 2]
-            numbers = torch.arange(shapes.horizon, device=centre.device)[steps]
-            terms, width = self.refiner(x, centre, numbers)
-            parts |= terms
+            numbers = torch.arange(shapes.horizon, device=own.device)[steps]
+            refined = self.refiner(x, parts.total()[..., shapes.locations // 2], numbers)
+            parts = refined._replace(terms=parts.terms | refined.terms)
         if self.covariate_head is not None:
             # A covariate's effect is often absolute, so the head must know the window's scale.
-            quietness = self.typical_deviation * reciprocal(scale)
-            quietness = quietness.clamp(_LEAST_QUIETNESS, 1 / _FLOOR).log().to(dtype)
             known = None if (ahead := x.known(shapes.context)) is None else ahead[:, steps]
-            term = self.covariate_head(_total(parts), known, x.static_covariates, quietness)
-            parts["covariate_head"] = term.to(dtype)
-        return parts, width
+            inputs = parts.total(), known, x.static_covariates, self.quietness(scale).to(dtype)
+            parts.terms["covariate_head"] = self.covariate_head(*inputs).to(dtype)
+        return parts
 
     def smooth(self, output: Tensor) -> Tensor:
         """Apply `period_smoothing`. Not in training, which would learn to undo it."""
@@ -275,11 +148,28 @@ class Surround(nn.Module):
             return output
         return torch.einsum("gh,bhcp->bgcp", self.smoother, output).to(output.dtype)
 
-    def forward(self, *windows: Any, steps: Tensor | slice = slice(None), **named: Any) -> Forecast:
+    def forward(
+        self,
+        past_target: Tensor,
+        past_covariates: Tensor | None = None,
+        future_covariates: Tensor | None = None,
+        static_covariates: Tensor | None = None,
+        span: Tensor | None = None,
+        *others: Any,
+        steps: Tensor | slice = slice(None),
+        **named: Any,
+    ) -> Forecast:
         """Forecast some `steps` from raw windows. The other arguments are those of `normalise`."""
-        x, shift, scale = self.normalise(*windows, **named)
-        parts, width = self.parts(x, scale, steps)
-        return Forecast(self.smooth(_total(parts)), shift, scale, width, steps)
+        windows = past_target, past_covariates, future_covariates, static_covariates
+        x, shift, scale = self.normalise(*windows, span, *others, **named)
+        parts = self.parts(x, scale, steps)
+        forecast = Forecast(
+            self.smooth(parts.total()), shift, scale, parts.width, steps, parts.skew
+        )
+        if self.training:
+            return forecast
+        doubt = self.doubt(x, shift, span, future_covariates)
+        return forecast._replace(floor=self.floor(past_target), doubt=doubt)
 
     @torch.no_grad()
     def shrink(self, share: float) -> None:
@@ -291,8 +181,3 @@ class Surround(nn.Module):
         for parameter in last:
             if parameter.requires_grad:
                 parameter.mul_(share)
-
-
-def _total(parts: dict[str, Tensor]) -> Tensor:
-    first, *others = parts.values()
-    return sum(others, first)

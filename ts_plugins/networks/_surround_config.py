@@ -30,6 +30,9 @@ class SurroundConfig:
         How many of the newest steps the architecture and the linear skip read. None is all of them
         without `seasonal_attention`. With it, the architecture reads 128 or two horizons, whichever
         is more, or 48 or one horizon if it has a token for each step.
+    non_negative : bool or None
+        Forecast nothing below zero. None does so for a column that was never negative, and that
+        touches zero or holds whole numbers.
     use_reversible_instance_norm : bool
         Standardise each target by its own window, and not only by its training statistics.
     period_smoothing : int or None
@@ -42,5 +45,6 @@ class SurroundConfig:
     step_head: bool = True
     seasons: Seasons | None = None
     recent_length: Positive | None = None
+    non_negative: bool | None = None
     use_reversible_instance_norm: bool = True
     period_smoothing: Positive | None = None

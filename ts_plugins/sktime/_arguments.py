@@ -33,11 +33,14 @@ class ForecasterArguments:
     learning_rate : float or None
         Adam's learning rate. None is 0.1 / `d_model`, and at most 3e-3.
     quantiles : sequence of float or None
-        Train on these quantiles instead of `loss`, which enables `predict_quantiles` and
+        Train on these quantiles, which enables `predict_quantiles` and
         `predict_interval`. The median and each level's mirror image are added.
     freq : str, pandas offset, int or None
         The step that `fh` counts, such as "D" or ``pd.offsets.CDay(holidays=...)``, or an integer
         for an integer index. None is the step that the data typically has.
+    likelihood : str or None
+        In place of `quantiles`, one of Darts' distributions by name, such as "negative_binomial"
+        for counts.
     past_columns : list or None
         Columns of `X` that are known only up to the cutoff.
     static_columns : list or None
@@ -56,6 +59,7 @@ class ForecasterArguments:
     learning_rate: Magnitude | None = None
     quantiles: Levels | None = None
     freq: Any = None
+    likelihood: str | None = None
     past_columns: Any = None
     static_columns: Any = None
     add_encoders: dict | None = None

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import copy
-import math
 from dataclasses import dataclass, fields, replace
 from functools import wraps
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from darts.utils.likelihood_models.torch import QuantileRegression
 from sktime.datatypes import convert_to
 from sktime.forecasting.base import BaseForecaster
 from sktime.forecasting.base._base import _format_moving_cutoff_predictions
@@ -18,7 +16,7 @@ from sktime.utils.validation.forecasting import check_fh
 
 from ..arguments import check_fields, document, values_of
 from ..columns import column_order
-from ..darts.interface import NetworkModel, Predictor
+from ..darts.interface import NetworkModel
 from ..fitting import lengths
 from ..fitting.config import TrainingConfig
 from ..fitting.periods import find_seasons
@@ -27,9 +25,10 @@ from ..networks import SurroundConfig
 from ._arguments import ForecasterArguments
 from ._history import History, common_cutoffs
 from ._horizon import counts_steps, steps_of
-from ._quantiles import point_forecast, quantile_forecast, trained_levels
-from ._rows import last_rows, member_numbers, times_of, whose, with_times
+from ._likelihoods import likelihood_of
+from ._rows import last_rows, member_numbers, times_of, with_times
 from ._to_darts import DartsData, to_darts
+from ._values import forecast_values, labels_of, learn_from_new_rows
 
 _FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
 
@@ -64,8 +63,8 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         "capability:pretrain": True,
         "capability:update": True,
         "capability:random_state": True,
-        "capability:insample": False,
-        "capability:pred_int:insample": False,
+        "capability:insample": True,
+        "capability:pred_int:insample": True,
         "property:randomness": "derandomized",
         "requires-fh-in-fit": False,
         "X-y-must-have-same-index": False,
@@ -78,7 +77,12 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
     def __post_init__(self) -> None:
         if "_state" not in vars(self):  # sktime's constructor calls this method again.
             BaseForecaster.__init__(self)
-            self.set_tags(**{"capability:pred_int": self.quantiles is not None})
+            tags = "capability:pred_int", "capability:pred_int:insample"
+            self.set_tags(**dict.fromkeys(tags, self._is_probabilistic))
+
+    @property
+    def _is_probabilistic(self) -> bool:
+        return self.quantiles is not None or self.likelihood is not None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = dict(state)
@@ -108,11 +112,10 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         if encoders and grid.zone is not None and not grid.follows_wall:
             encoders = {"tz": str(grid.zone), **encoders}  # Darts is given UTC.
         declarations = self.model_class.architecture.config_class, SurroundConfig, TrainingConfig
-        levels = None if self.quantiles is None else trained_levels(self.quantiles)
         return self.model_class(
             *self._chunk_lengths(data, furthest),
             **{name: x for each in declarations for name, x in values_of(self, each).items()},
-            likelihood=levels and QuantileRegression(levels),
+            likelihood=likelihood_of(self.quantiles, self.likelihood),
             optimizer_kwargs={"lr": float(self.learning_rate)} if self.learning_rate else None,
             add_encoders=encoders,
             pl_trainer_kwargs=self._trainer_arguments(),
@@ -126,8 +129,8 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         model = copy.deepcopy(getattr(self, "pretrained_model_", None))
         if model is None:
             # A member that ended long before a date in `fh` must not set the others' lengths.
-            furthest = None if fh is None else int(steps_of(fh, history).max(1).min())
-            model = self._new_model(history, data, furthest)
+            furthest = 0 if fh is None else int(steps_of(fh, history).max(1).min())
+            model = self._new_model(history, data, furthest if furthest > 0 else None)
         return history, model.fit(data.series, data.past, data.future)
 
     def _fit(self, y: pd.DataFrame, X: Any, fh: Any) -> NetworkForecaster:
@@ -143,18 +146,21 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         self, y: pd.DataFrame, X: Any = None, update_params: bool = True
     ) -> NetworkForecaster:
         history = self._history.merged(y, X)
-        if update_params:
+        if update_params or self._is_probabilistic:
             data = to_darts(history, history.origins())
-            # A copy trains, so that whatever fails later in this call leaves the old weights.
-            model = copy.deepcopy(self.model_)
-            self.model_ = model.fit(data.series, data.past, data.future, epochs=1)
+            # A copy learns, so that whatever fails later in this call leaves the old model.
+            self.model_ = copy.deepcopy(self.model_)
+            learn_from_new_rows(self.model_, self._history, history, data)
+            if update_params:
+                self.model_.fit(data.series, data.past, data.future, epochs=1)
         self._history, self._columns = history, y.columns
         return self
 
     def update(self, y: Any, X: Any = None, update_params: bool = True) -> NetworkForecaster:
         """Add observations and move the cutoff to their end. If that fails, nothing changes.
 
-        With `update_params`, also train for one more epoch on all the data up to the cutoff.
+        Intervals learn from the errors on the new rows. With `update_params`, the network also
+        trains for one more epoch on all the data up to the cutoff.
         """
         with all_or_nothing(self):
             return super().update(y, X, update_params)
@@ -185,12 +191,6 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         if horizon is None or counts_steps(horizon):
             with lock_of(type(self)):  # sktime stores the horizon and then reads it back.
                 return super()._check_fh(fh, pred_int)
-        first = horizon.to_pandas().min()
-        if first <= (pd.Timedelta(0) if horizon.is_relative else self.cutoff[0]):
-            raise NotImplementedError(
-                f"{type(self).__name__} can not perform in-sample prediction, and `fh` has "
-                f"{first}, which is not after the cutoff {self.cutoff[0]}."
-            )
         self._fh: Any = horizon
         return horizon
 
@@ -198,35 +198,6 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         """The history to forecast from. sktime may set a lone series' cutoff without an update."""
         history = self._history.merged(None, X)
         return history if history.y.index.nlevels > 1 else replace(history, cutoffs=self.cutoff)
-
-    def _values(
-        self, history: History, origins: np.ndarray, steps: np.ndarray, alpha: Any = None
-    ) -> tuple[DartsData, np.ndarray]:
-        """(members, cutoffs, steps, C, ...): the forecasts from each member's own `origins`."""
-        H = self.model_.output_chunk_length
-        if history.roles["past"] and steps.max() > H:
-            raise ValueError(
-                f"`fh` reaches step {steps.max()}{whose(history.cutoffs, steps.max(1).argmax())}, "
-                "but `past_columns` end at the cutoff, so the forecast cannot go beyond "
-                f"`output_chunk_length` ({H}). Raise it and fit again."
-            )
-        # Whole chunks, so that no step depends on which others were asked for.
-        n = H * math.ceil(steps.max() / H)
-        data = to_darts(history, origins, n)
-        if history.roles["future"]:
-            _check_known(history, data, steps)
-
-        # The model takes each member's distinct origins in ascending order, so number them so.
-        size, member = len(data.axis.times) + 1, np.arange(len(origins))[:, None]
-        ends = data.cutoffs + 1 - data.starts[:, None]
-        distinct, window = np.unique((member * size + ends).ravel(), return_inverse=True)
-        each = np.split(distinct % size, np.flatnonzero(np.diff(distinct // size)) + 1)
-        windows = Predictor(self.model_).windows(n, data.series, data.past, data.future, each)
-        if alpha is None:
-            values = point_forecast(self.model_, windows, n)
-        else:
-            values = quantile_forecast(self.model_, windows, n, alpha)
-        return data, values[window.reshape(*ends.shape, 1), steps[:, None] - 1]
 
     def _frame(self, values: np.ndarray, times: pd.Index, columns: pd.Index) -> pd.DataFrame:
         """(members, steps, C, ...) -> a frame laid out like the last `y`."""
@@ -239,11 +210,11 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
     def _forecast(self, fh: Any, X: Any, alpha: list[float] | None = None) -> pd.DataFrame:
         history = self._history_with(X)
         steps = steps_of(fh, history)
-        data, values = self._values(history, history.origins(), steps, alpha)
+        data, values = forecast_values(self.model_, history, history.origins(), steps, alpha)
         columns = self._columns
         if alpha is not None:
             columns = self._get_columns("predict_quantiles", alpha=alpha)
-        return self._frame(values[:, 0], _labels(history, data, data.cutoffs + steps), columns)
+        return self._frame(values[:, 0], labels_of(history, data, data.cutoffs + steps), columns)
 
     def _predict(self, fh: Any, X: Any) -> pd.DataFrame:
         return self._forecast(fh, X)
@@ -252,20 +223,20 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         return self._forecast(fh, X, alpha)
 
     def predict_quantiles(self, fh: Any = None, X: Any = None, alpha: Any = None) -> pd.DataFrame:
-        """Quantile forecasts at the levels `alpha`, as in sktime. They need `quantiles`."""
+        """Quantile forecasts at the levels `alpha`, as in sktime."""
         self._require_quantiles()
         return super().predict_quantiles(fh, X, alpha)
 
     def predict_interval(self, fh: Any = None, X: Any = None, coverage: Any = 0.9) -> pd.DataFrame:
-        """Central intervals of this `coverage`, as in sktime. They need `quantiles`."""
+        """Central intervals of this `coverage`, as in sktime."""
         self._require_quantiles()
         return super().predict_interval(fh, X, coverage)
 
     def _require_quantiles(self) -> None:
-        if self.quantiles is None:
+        if not self._is_probabilistic:
             raise NotImplementedError(
                 f"This {type(self).__name__} gives no quantile predictions or prediction "
-                "intervals. Set `quantiles`, such as (0.1, 0.5, 0.9), and fit again."
+                "intervals. Set `quantiles`, such as (0.1, 0.9), or `likelihood`, and fit again."
             )
 
     def _predict_moving_cutoff(
@@ -298,7 +269,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
             moved, last = np.unique(member[rows[::-1]], return_index=True)
             origins[moved, i] = clock[rows[::-1][last]]
         steps = steps_of(fh, history)
-        data, values = self._values(history, origins, steps)
+        data, values = forecast_values(self.model_, history, origins, steps)
 
         updated = copy.copy(self) if reset_forecaster else self
         updated._history, updated._columns, updated._fh = history, y.columns, fh
@@ -328,23 +299,3 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
             {**shared, "input_chunk_length": 3, "output_chunk_length": 2, "quantiles": (0.1, 0.9)},
             {**shared, "linear_skip": False},
         ]
-
-
-def _check_known(history: History, data: DartsData, steps: np.ndarray) -> None:
-    """Refuse an `X` that lacks a step that is asked for."""
-    for member, known in enumerate(data.known):
-        asked = (data.cutoffs[member, :, None] + steps[member]).ravel()
-        if len(absent := asked[~np.isin(asked, known)]):
-            time = history.grid.labels(data.axis.times[absent]).min()
-            raise ValueError(
-                f"`X` has no row for {time}{whose(history.cutoffs, member)}. Pass "
-                f"{history.roles['future']} for every step of `fh`."
-            )
-
-
-def _labels(history: History, data: DartsData, places: np.ndarray) -> pd.Index:
-    """The user's labels of (members, steps) places. One run of steps keeps its `freq`."""
-    first, last = places[0, 0], places[0, -1]
-    if len(places) == 1 and last - first + 1 == places.size:
-        return history.grid.labels(data.axis.stretch(0, first, last + 1))
-    return history.grid.labels(data.axis.times[places.ravel()])

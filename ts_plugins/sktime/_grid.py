@@ -73,12 +73,14 @@ class Grid:
             return clock.rename(self.name)  # A narrow or unsigned type would wrap around.
         return clock.astype(self.dtype).rename(self.name)
 
-    def axis(self, first: Any, last: Any, after: int = 0) -> pd.Index:
-        """The steps from one clock reading to another, and some more `after` that."""
+    def axis(self, first: Any, last: Any, before: int = 0, after: int = 0) -> pd.Index:
+        """The steps from one clock reading to another, and some more on either side."""
+        # The last move is forwards, as business hours that count back land on the closing time.
+        start = first - (before + 1) * self.step + self.step
         stop = last + after * self.step if after else last
         if isinstance(self.step, int):
-            return pd.RangeIndex(first, stop + 1, self.step)
-        return pd.date_range(first, stop, freq=self.step)
+            return pd.RangeIndex(start, stop + 1, self.step)
+        return pd.date_range(start, stop, freq=self.step)
 
     def count(self, clock: pd.Index) -> tuple[np.ndarray, np.ndarray]:
         """The step number and the phase of each reading. Only those of one call are comparable.
@@ -102,7 +104,9 @@ class Grid:
 class Axis:
     """The steps that a panel covers: a run for each phase of its members, laid end to end."""
 
-    def __init__(self, grid: Grid, firsts: pd.Index, lasts: pd.Index, after: int) -> None:
+    def __init__(
+        self, grid: Grid, firsts: pd.Index, lasts: pd.Index, before: int, after: int
+    ) -> None:
         _, leaders, self._run_of = np.unique(
             grid.count(lasts)[1], return_index=True, return_inverse=True
         )
@@ -110,7 +114,7 @@ class Axis:
         np.minimum.at(starts, self._run_of, firsts.to_numpy())
         np.maximum.at(stops, self._run_of, lasts.to_numpy())
         spans = zip(pd.Index(starts), pd.Index(stops), strict=True)
-        self._runs = [grid.axis(first, last, after) for first, last in spans]
+        self._runs = [grid.axis(first, last, before, after) for first, last in spans]
         self._offsets = np.cumsum([0, *map(len, self._runs)])
         self.times = self._runs[0].append(self._runs[1:])
 

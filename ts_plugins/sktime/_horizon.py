@@ -38,10 +38,4 @@ def steps_of(fh: ForecastingHorizon, history: History) -> np.ndarray:
             f"`fh` has {time}, which is off the fitted grid{member}, of step {grid.step}. Ask for "
             "times on that grid or for numbers of steps, or fit with another `freq`."
         )
-    if (steps < 1).any():
-        time, member = first(steps < 1)
-        raise NotImplementedError(
-            f"There is no in-sample prediction, and `fh` has {time}, which is not after the "
-            f"cutoff{member}."
-        )
     return steps

@@ -29,16 +29,17 @@ class DartsData(NamedTuple):
     known: list[np.ndarray]  # for each member, the places that `X` has a row for
 
 
-def to_darts(history: History, origins: np.ndarray, ahead: int = 0) -> DartsData:
+def to_darts(history: History, origins: np.ndarray, ahead: int = 0, before: int = 0) -> DartsData:
     """Each member up to the last of its `origins`, which are (members, cutoffs) clock readings.
 
-    To forecast, give the steps `ahead` that known covariates must cover.
+    To forecast, give the steps `ahead` that known covariates must cover. The axis also has
+    at least `before` steps before each origin.
     """
     grid, y, X, members = history.grid, history.y, history.X, members_of(history.cutoffs)
     y_rows, y_clock = _rows_by_member(y, history), grid.clock(times_of(y.index))
     readings = y_clock.to_numpy()
     firsts = pd.Index(np.minimum([readings[rows].min() for rows in y_rows], origins.min(1)))
-    axis = Axis(grid, firsts, pd.Index(origins.max(1)), ahead)
+    axis = Axis(grid, firsts, pd.Index(origins.max(1)), before, ahead)
 
     y_places = axis.times.get_indexer(y_clock)
     cutoffs = axis.times.get_indexer(origins.ravel()).reshape(origins.shape)

@@ -18,12 +18,6 @@ class LinearSkip(nn.Module):
         self.start = nn.Buffer(torch.zeros(horizon, context))
         self.change = nn.Parameter(torch.zeros(horizon, context))
 
-    def set_start(self, weight: Tensor) -> None:
-        """Start from this map (H, n) of the newest n steps, each less the mean of those."""
-        # Once each row sums to one, the map is the same whichever mean is taken out.
-        weight = weight + (1 - weight.sum(1, keepdim=True)) / weight.shape[1]
-        self.start.copy_(nn.functional.pad(weight, (self.start.shape[1] - weight.shape[1], 0)))
-
     def forward(self, x: Tensor, trained: bool = True) -> Tensor:
         """The newest steps of (B, L, C) -> (B, H, C), by the trained map or else by the start."""
         x = x[:, -self.start.shape[1] :]

@@ -1,5 +1,7 @@
 """A head that all the steps of the horizon share."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -14,12 +16,23 @@ _START_GAIN = 0.05
 _LEVEL_SEASONS = 1, 4, torch.inf
 # ... and is also told the mean and the mean change over this many other lengths.
 _LENGTHS = 6
+# That summary counts this much, lest the head learn few windows by heart.
+_SUMMARY_GAIN = 0.3
 # It tells the first steps apart by features that fade over these numbers of steps.
 _FADING_STEPS = 2, 8
 # No share or term passes this, so that neither a strange window nor a high rate derails the head.
 _BOUND = 2
 # The logarithm of the quantiles' width moves this much faster, so that it can span their range.
 _WIDTH_PACE = 2
+
+
+class Decision(NamedTuple):
+    """What the head gives at each step, in units of the series' typical change."""
+
+    shares: Tensor  # (B, C, h, n), of the attention's corrections
+    term: Tensor  # (B, C, h, P), its own addition to the forecast
+    skew: Tensor  # (B, C, h), the mean less the median
+    width: Tensor | None = None  # (B, C, h, 1), the factor on the quantiles' width
 
 
 class StepHead(nn.Module):
@@ -43,8 +56,10 @@ class StepHead(nn.Module):
         self.step = Linear(sum(self.sizes[:2]) + 1 + shapes.future + features, WIDTH, bias=False)
         self.hidden = Linear(WIDTH, WIDTH)
         self.output = Linear(WIDTH, sum(self.sizes) + (shapes.locations > 1))
-        self.output.weight.data.mul_(_START_GAIN)
-        nn.init.zeros_(self.output.bias)
+        self.skew = Linear(WIDTH, len(_LEVEL_SEASONS) + 1)
+        for last in (self.output, self.skew):
+            last.weight.data.mul_(_START_GAIN)
+            nn.init.zeros_(last.bias)
 
     def _pools(self, period: int) -> Tensor:
         """(L, pools): which of the newest steps each summary covers."""
@@ -73,9 +88,8 @@ class StepHead(nn.Module):
 
     def forward(
         self, c: Context, forecast: Tensor, attended: Attended | None, steps: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """From the forecast so far (B, C, 1, h): the shares of the attention's corrections, the
-        head's own term (B, C, h, P), and the factor on the quantiles' width (B, C, h, 1)."""
+    ) -> Decision:
+        """`forecast` (B, C, 1, h) is the one so far, at some `steps` of the horizon."""
         levels, of_window = self._summary(c)
         to_levels = levels.unsqueeze(-1) - forecast
         features = [squash(to_levels), squash(forecast - c.last.unsqueeze(-1))]
@@ -84,14 +98,19 @@ class StepHead(nn.Module):
         if c.known is not None:
             ahead = c.known[:, None, self.shapes.context + steps].mT
             features += [ahead.expand(-1, self.shapes.targets, -1, -1)]
-        x = self.step(torch.cat(features, 2).mT) + self.window(of_window).unsqueeze(2)
+        x = self.step(torch.cat(features, 2).mT) + self.window(_SUMMARY_GAIN * of_window).unsqueeze(
+            2
+        )
         x = nn.functional.gelu(x + self.time(self.times[steps]))
-        outputs = _BOUND * (self.output(nn.functional.gelu(self.hidden(x))) / _BOUND).tanh()
+        x = nn.functional.gelu(self.hidden(x))
+        outputs, skews = (_BOUND * (last(x) / _BOUND).tanh() for last in (self.output, self.skew))
         shares, level_shares, own = outputs[..., : sum(self.sizes)].split(self.sizes, -1)
         term = self.shapes.as_parameters((level_shares * to_levels.mT).sum(-1))
+        # In lumpy demand the median is zero, and the mean is near the context's levels.
+        skew = (skews[..., 1:] * to_levels.mT.detach()).sum(-1) + skews[..., 0]
         if self.shapes.locations == 1:
-            return shares, term + own, None
+            return Decision(shares, term + own, skew)
         # Quantiles move together, and their gaps follow one width.
         width = (_WIDTH_PACE * outputs[..., -1:]).exp()
         middle = own[..., self.shapes.locations // 2, None]
-        return shares, term + middle + width * (own - middle), width
+        return Decision(shares, term + middle + width * (own - middle), skew, width)
