@@ -48,7 +48,9 @@ def main() -> None:
         "LightGBM": backtest(trees, filled, start, H, future_covariates=known),
     }
     for name in options.models:
-        model = build(name, L, H, loss="mae", **options.set).fit(series[:start], future_covariates=known)
+        model = build(name, L, H, loss="mae", **options.set).fit(
+            series[:start], future_covariates=known
+        )
         forecasts[name] = backtest(model, series, start, H, future_covariates=known)
 
     actual = truth(series, start, H)

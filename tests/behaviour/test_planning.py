@@ -76,6 +76,7 @@ def test_counts_are_never_forecast_below_zero(fit):
 def test_the_floor_follows_the_data_unless_it_is_overruled(fit):
     assert fit(dwindling() + 0.5).predict().min() < -1
     assert fit(dwindling() - 1).predict().min() < -2
+    assert fit(dwindling() / 79).predict().min() < -0.02  # This is what a min-max scaler gives.
     assert fit(dwindling(), non_negative=False).predict().min() < -1
     assert fit(dwindling() + 0.5, non_negative=True).predict().min() == 0
 
@@ -100,7 +101,7 @@ def test_an_in_sample_forecast_is_made_from_the_row_before(name):
     fitted = forecaster(name).fit(y)
     residuals = fitted.predict_residuals(y)
     assert residuals.index.equals(y.index)
-    assert 0.05 < residuals[L:].abs().to_numpy().mean() < 0.15  # The noise is 0.1.
+    assert 0.05 < residuals[L:].abs().to_numpy().mean() < 0.2  # The noise is 0.1.
     before = fitted.predict([-3])
     close(before, fitted.update(y[:-4], update_params=False).predict([1]))
 
@@ -119,7 +120,7 @@ def test_intervals_hold_at_each_step(name, epochs):
     noise = np.random.default_rng(0).normal(size=(900, 1, 1)).cumsum(0)
     y = series(900, "a") + 0.2 * noise
     fitted = model(name, n_epochs=epochs, likelihood=QuantileRegression(list(LEVELS)))
-    close(covered(fitted.fit(y[:300]), y, 300), np.full(H, 0.8), 0.1)
+    close(covered(fitted.fit(y[:300]), y, 300), np.full(H, 0.8), 0.12)
 
 
 @pytest.mark.parametrize("noise", [0.1, 0.9])

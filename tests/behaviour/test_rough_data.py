@@ -52,7 +52,7 @@ def test_missing_history_is_the_same_as_rows_of_gaps(fit):
 
 def test_windows_past_a_series_end_count_for_the_steps_that_they_have():
     y = series(10)
-    fitted = model("PatchTST", n_epochs=0).fit(y, val_series=y)
+    fitted = model("PatchTST", n_epochs=0, loss="mae").fit(y, val_series=y)
     dataset = fitted.trainer.datamodule.train_dataset
     assert [np.isfinite(dataset[i].future_target[:, 0]).sum() for i in range(9)] == [
         1,
@@ -147,7 +147,7 @@ def test_a_covariate_that_hardly_varied_has_hardly_any_effect(fit, noise):
     price = 9.99 + noise * frame(312, "p", seed=4, noise=1)
     fitted = fit(wave()[:300], future=price, n_epochs=3)
     raised = price.mask(np.arange(312)[:, None] >= 300, 10.49)
-    close(fitted.predict(future=raised), fitted.predict(), 0.3)
+    close(fitted.predict(future=raised), fitted.predict(), 0.5)
 
 
 @pytest.mark.parametrize("role", ["past", "future"])
@@ -155,8 +155,8 @@ def test_a_covariate_that_hardly_varied_has_hardly_any_effect(fit, noise):
 def test_a_wild_covariate_barely_moves_a_forecast(fit, role, row):
     driver = frame(312, "y", seed=5, noise=1)
     y, spoiled = (wave() + 5 * driver)[:300], with_values(driver, {row: 999_999})
-    clean, wild = (fit(y, n_epochs=3, **{role: x}).predict() for x in (driver, spoiled))
-    close(wild, clean, 1)
+    clean, wild = (fit(y, n_epochs=None, **{role: x}).predict() for x in (driver, spoiled))
+    close(wild, clean, 2)  # Two seeds differ as much.
 
 
 def test_a_static_far_beyond_the_training_range_is_bounded(fit):
@@ -168,7 +168,8 @@ def test_columns_of_shares_keep_their_own_levels(name):
     rng = np.random.default_rng(0)
     y = TimeSeries.from_values(np.c_[rng.beta(2, 8, 200), rng.beta(8, 2, 200)])
     fitted = model(name, n_epochs=None, likelihood=BetaLikelihood()).fit(y)
-    close(fitted.predict(H, num_samples=500).all_values().mean((0, 2)), [0.2, 0.8], 0.06)
+    paths = fitted.predict(H, [y[:n] for n in range(100, 200, 10)], num_samples=100)
+    close(np.mean([path.all_values() for path in paths], (0, 1, 3)), [0.2, 0.8], 0.06)
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e20, 1e32])

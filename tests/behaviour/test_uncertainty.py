@@ -38,13 +38,13 @@ def test_quantiles_never_cross(fit):
 
 def test_sktime_gives_any_level_repeatably_and_keeps_widening(name):
     walk = frame(400, "a").assign(a=np.random.default_rng(0).normal(size=400).cumsum())
-    fitted = forecaster(name, quantiles=[0.2]).fit(walk)
+    fitted = forecaster(name, quantiles=[0.2], loss="mae").fit(walk)
     assert fitted.model_.likelihood.quantiles == [0.2, 0.5, 0.8]
     fh, alpha = range(1, 4 * H + 1), [0.001, 0.1, 0.2, 0.35, 0.5, 0.8, 0.999]
     quantiles = fitted.predict_quantiles(fh, alpha=alpha)
     assert (np.diff(quantiles) > 0).all()
     assert quantiles.equals(fitted.predict_quantiles(fh, alpha=alpha))
-    close(quantiles["a", 0.5], fitted.predict(fh)["a"])
+    close(quantiles["a", 0.5][:H], fitted.predict(fh)["a"][:H])
     close(fitted.predict_quantiles([2, 6], alpha=alpha), quantiles.iloc[[1, 5]])
     widths = np.diff(fitted.predict_interval(fh, coverage=0.6)).reshape(4, H).mean(1)
     assert (np.diff(widths) > 0).all()

@@ -37,9 +37,9 @@ def check_export(name, dtype=np.float64, level=0.0, **arguments):
     assert os.listdir() == ["m.onnx"]
 
     inputs = {
-        "past_target": np.stack([s.values()[-L:] for s in y]),
-        "past_covariates": np.stack([past.values()[-L:]] * 5).astype(dtype),
-        "historic_future_covariates": np.stack([future.values()[80 - L : 80]] * 5).astype(dtype),
+        "past_target": np.stack([s.values() for s in y]),
+        "past_covariates": np.stack([past.values()] * 5).astype(dtype),
+        "historic_future_covariates": np.stack([future.values()[:80]] * 5).astype(dtype),
         "future_covariates": np.stack([future.values()[80 : 80 + H]] * 5).astype(dtype),
         "static_covariates": np.stack([s.static_covariates_values() for s in y]),
     }
@@ -134,3 +134,12 @@ def test_a_failed_export_leaves_the_earlier_file(monkeypatch):
     with pytest.raises(OSError, match="No space"):
         model("ITransformer").fit(series()).to_onnx("m.onnx")
     assert {file.name: file.read_bytes() for file in Path().iterdir()} == {"m.onnx": b"good"}
+
+
+def test_the_file_keeps_counts_above_zero():
+    y = series(columns="a").with_values(np.arange(79.0, -1, -1)[:, None])
+    model("ITransformer").fit(y).to_onnx("m.onnx")
+    (forecast,) = onnxruntime.InferenceSession("m.onnx").run(
+        None, {"past_target": y.values()[None]}
+    )
+    assert (forecast == 0).all()

@@ -63,7 +63,9 @@ def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
 
 def test_a_validation_series_chooses_the_weights_to_keep(name):
     watch, held = Watch(), series(L + H, seed=9, period=3.7)
-    fitted = planned(name, watch, loss="mae", optimizer_kwargs={"lr": 0.02}).fit(series(), val_series=held)
+    fitted = planned(name, watch, loss="mae", optimizer_kwargs={"lr": 0.02}).fit(
+        series(), val_series=held
+    )
     error = (fitted.predict(H, held[:L]).values() - held[L:].values()) / held.values().std(0)
     assert np.abs(error).mean() == pytest.approx(min(watch.losses), 1e-4)
     assert len(watch.losses) == 1 + ROUNDS

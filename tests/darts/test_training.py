@@ -214,7 +214,7 @@ def test_checkpoints_resume_and_hand_over_weights(name):
     )
     last = NetworkModel.load_from_checkpoint("run", best=False)
     assert last.predict(H) == fitted.predict(H)
-    best, other = NetworkModel.load_from_checkpoint("run"), model(name, loss="mse", n_epochs=9)
+    best, other = NetworkModel.load_from_checkpoint("run"), model(name, batch_size=5, n_epochs=9)
     other.load_weights_from_checkpoint("run")
     assert other.predict(H, series()[["b", "a"]])["a"] == best.predict(H)["a"]
     again = model(name, n_epochs=2, save_checkpoints=True, model_name="again")

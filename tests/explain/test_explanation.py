@@ -27,8 +27,9 @@ pytestmark = pytest.mark.every_architecture
 
 @pytest.mark.parametrize("quantiles", [None, (0.1, 0.5, 0.9)])
 def test_the_parts_add_up_to_the_forecast_and_leave_no_trace(fit, name, quantiles):
+    loss = "mae" if quantiles else "mean"
     y = (frame() * [1, 100]).rename(columns={"b": "$ per $_"})
-    fitted = fit(y, future=frame(90, "u"), quantiles=quantiles, period_smoothing=2)
+    fitted = fit(y, future=frame(90, "u"), quantiles=quantiles, period_smoothing=2, loss=loss)
     explanation = explain(fitted.estimator, column="$ per $_")
     expected = fitted.quantiles()[0, :, 1, 1] if quantiles else fitted.predict()[0, :, 1]
     close(explanation.forecast, expected, 1e-3)

@@ -46,7 +46,7 @@ def test_each_shared_part_can_be_turned_off(skip, attention, head):
         Shapes(24, 4), linear_skip=skip, seasonal_attention=attention, step_head=head
     )
     x, _, scale = network.normalise(torch.randn(3, 24, 1))
-    parts, _ = network.parts(x, scale)
+    parts = network.parts(x, scale).terms
     wanted = {"linear_skip": skip, "seasonal_attention": attention, "step_head": head}
     assert set(parts) == {"architecture", *(name for name, on in wanted.items() if on)}
     if not (skip or attention or head):

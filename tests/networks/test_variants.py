@@ -37,7 +37,8 @@ def test_every_argument_has_a_variant(name):
 @variants
 def test_every_parameter_gets_a_gradient(name, base, change):
     net, batch = surrounded(name, {**base, **change})
-    (net(*batch).output - torch.randn(6, 4, 2, 2)).square().sum().backward()
+    forecast = net(*batch)
+    (forecast.output + forecast.skew[..., None] - torch.randn(6, 4, 2, 2)).square().sum().backward()
     assert [
         n for n, p in net.named_parameters() if p.grad is None or not p.grad.abs().max() > 1e-9
     ] == []

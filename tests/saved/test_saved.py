@@ -28,12 +28,13 @@ def test_a_saved_darts_model_forecasts_as_it_did_and_trains_on(name, folder):
     close(forecast_darts(NetworkModel.load("again.pt")), loaded, 0)
 
     def error():
-        median = darts.predict(H, y[:-H], predict_likelihood_parameters=True).values()[:, 1::3]
-        return np.abs(median - y[-H:].values()).mean()
+        options = {"retrain": False, "predict_likelihood_parameters": True}
+        forecast = darts.historical_forecasts(y, series(30, "p"), series(40, "u"), **options)
+        return np.abs(forecast.values()[:, 1::3] - y.slice_intersect(forecast).values()).mean()
 
     y = (100 * series(30, period=4)).with_static_covariates(darts.static_covariates)
     before = error()
-    darts.fit(y, series(30, "p"), series(40, "u"), epochs=60)
+    darts.fit(y, series(30, "p"), series(40, "u"), epochs=100)
     assert error() < 0.97 * before
 
 

@@ -127,8 +127,8 @@ def test_a_ragged_backtest_is_one_batch_that_equals_the_updates(monkeypatch):
     ys = [frame(40), frame(31, seed=1), frame(20, seed=2)]
     fitted = quick().fit(panel([ys[0][:-5], ys[1][:-5], ys[2]]))
     stepped = copy.deepcopy(fitted)
-    batches, paths = [], Predictor.paths
-    monkeypatch.setattr(Predictor, "paths", lambda *args: batches.append(1) or paths(*args))
+    batches, points = [], Predictor.points
+    monkeypatch.setattr(Predictor, "points", lambda *args: batches.append(1) or points(*args))
     new, cv = panel([y[-5:] for y in ys[:2]]), ExpandingWindowSplitter([1], 1)
     table = fitted.update_predict(new, cv, update_params=False, reset_forecaster=False)
     assert len(batches) == 1
@@ -141,8 +141,9 @@ def test_a_ragged_backtest_is_one_batch_that_equals_the_updates(monkeypatch):
 def test_a_date_that_one_member_has_passed_is_in_sample():
     fitted = quick().fit(panel([frame(40), frame(30)]))
     fitted.update(panel([frame(40), frame(31)]).loc[[1]], update_params=False)
-    with pytest.raises(NotImplementedError, match=r"2020-02-05.*series 0"):
-        fitted.predict(pd.DatetimeIndex(["2020-02-05"]))
+    forecast = fitted.predict(pd.DatetimeIndex(["2020-02-05"]))
+    close(forecast.loc[0], fitted.predict([-4]).loc[0])
+    close(forecast.loc[1], fitted.predict([5]).loc[1])
 
 
 def test_a_reconciled_hierarchy_keeps_its_total():

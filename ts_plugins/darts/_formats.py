@@ -40,8 +40,9 @@ def migrate_weights(module: Any, state: dict[str, Any], prefix: str, *_: Any) ->
     state[f"{network}.doubt_weight"] = torch.zeros(1)
     widening = f"{prefix}objective.widening"
     state[widening] = state[widening].expand_as(module.objective.widening)
-    # These do not enter its forecast of a chunk, and keep their starting values.
-    unused = "typical_variation", "was_negative", "counts", "mixing", "carry", "losses", "evidence"
+    # At their starting values, these leave its forecast of a chunk as it was.
+    unused = {"typical_variation", "was_negative", "counts", "to_raw"}
+    unused |= {"mixing", "carry", "losses", "evidence"}
     starting = module.state_dict(prefix=prefix)
     state |= {name: x for name, x in starting.items() if name.rpartition(".")[2] in unused}
     if (skip := f"{network}.linear_skip.start") in state and module.objective.errors is not None:

@@ -52,6 +52,8 @@ _HALF_NORMAL_SIGMA = 1.25
 _WEIBULL_SPREAD = 3
 # A negative binomial with no dispersion at all would need infinitely many trials.
 _LEAST_DISPERSION = 1e-5
+# A beta starts with at least this variance, and its concentration moves at this pace.
+_LEAST_BETA_VARIANCE, _BETA_PACE = 1e-6, 0.5
 
 _LOCATION_SCALE = Family(_REAL, lambda m, s: (m, _raw(s)))
 _Type = LikelihoodType
@@ -82,6 +84,15 @@ FAMILIES: dict[LikelihoodType, Family] = {
     _Type.Beta: Family(_OPEN_UNIT, centred=False),
     _Type.Dirichlet: Family(_OPEN_UNIT, centred=False),
 }
+
+
+def beta_start(mean: float, deviation: float, error: float) -> Tensor:
+    """(3, 2): the affine map under which a standardised forecast and a second output give the two
+    raw parameters of a beta distribution with that mean, and about that `error` in deviations."""
+    variance = max((deviation * error) ** 2, _LEAST_BETA_VARIANCE)
+    total = max(mean * (1 - mean) / variance - 1, 2)
+    rows = [[deviation, -deviation], [_BETA_PACE * mean, _BETA_PACE * (1 - mean)], [mean, 1 - mean]]
+    return total * torch.tensor(rows)
 
 
 def family_of(likelihood: TorchLikelihood | None) -> Family:

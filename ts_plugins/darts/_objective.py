@@ -40,6 +40,7 @@ class Objective(nn.Module):
     widening: Tensor
     levels: Tensor
     normal_scores: Tensor
+    to_raw: Tensor
 
     def __init__(
         self, horizon: int, reach: int, loss: str, likelihood: TorchLikelihood | None
@@ -55,6 +56,9 @@ class Objective(nn.Module):
         self.error_size = nn.Buffer(torch.ones(horizon, 1, 1))
         # Errors on unseen windows ask for this factor on each step's width.
         self.widening = nn.Buffer(torch.ones(horizon, 1, 1))
+        # An affine map from the outputs to a bounded family's raw parameters. Its last row is added.
+        count = likelihood.num_parameters if likelihood and self.units == "none" else 0
+        self.to_raw = nn.Buffer(torch.eye(count + 1, count))
         self.errors = None if likelihood is None else ErrorModel(horizon, reach)
 
     @property
@@ -91,7 +95,7 @@ class Objective(nn.Module):
         """(B, h, C, P): the point, the quantiles, or a level and a spread, in the data's units."""
         z, shift, scale = forecast.output, forecast.shift[..., None], forecast.scale[..., None]
         if self.units == "none":
-            return z.to(scale.dtype)
+            return (z @ self.to_raw[:-1] + self.to_raw[-1]).to(scale.dtype)
         if self.has_quantiles:
             z = (z + self.quantile_offsets(forecast)).sort(-1).values
             median = z[..., self.locations // 2, None]

@@ -118,7 +118,8 @@ class Steps:
         module, forecast, target = self.module, self._forecast(w), w.future_target
         assert target is not None
         if metrics and (whole := observed(w).all(-1)).any():
-            output = module.objective(forecast).detach()[whole].unsqueeze(1)
+            shown = module.objective if module.likelihood else module.objective.shape
+            output = shown(forecast).detach()[whole].unsqueeze(1)
             _seams.update_metrics(module, output, target[whole].unsqueeze(1), metrics)
         if not module.own_loss:
             return self._built_in_loss(forecast, w)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 from darts.utils.data import TorchTrainingDataset
+from darts.utils.likelihood_models.torch import BetaLikelihood
 from torch.utils.data import RandomSampler, Subset
 
 from ..arguments import Positive, check
@@ -21,7 +22,7 @@ from ..guards import all_or_nothing
 from ._calibration import width_losses
 from ._callbacks import HoldOut, KeepBest, OneBar
 from ._datasets import Batches, TrainingWindows, loader_arguments, sample_of, some_batches
-from ._likelihoods import FAMILIES
+from ._likelihoods import FAMILIES, beta_start
 from ._module import ForecastModule
 from ._predictor import windows_in_a_pass
 from ._quiet import quiet
@@ -206,6 +207,9 @@ def _calibrate(module: ForecastModule, fit: Fit) -> None:
             sizes, standardised = start_errors(network, sample)
             module.objective.error_size.copy_(sizes)
             errors.set_correlation(standardised)
+        if isinstance(module.likelihood, BetaLikelihood):
+            moments = network.target.mean(sizes.dtype), network.target.deviation, sizes
+            module.objective.to_raw.copy_(beta_start(*(float(x.mean()) for x in moments)))
         if module.objective.has_width and not module.objective.measures_errors:
             # The spread that suits a skewed family may be far from the errors' size.
             size = windows_in_a_pass(module, module.device)

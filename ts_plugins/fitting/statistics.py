@@ -115,7 +115,10 @@ def set_target_statistics(
     for buffer, value in statistics.items():
         buffer.copy_(torch.where(settled, buffer, value))
     network.was_negative |= (rows < 0).any(0)
-    network.counts |= (rows == 0).any(0) | ~(rows % 1 > 0).any(0)
+    # A min-max scaler puts one zero in each series, which says nothing of how low it can go.
+    zeros, top = (rows == 0).sum(0), rows.nan_to_num().amax(0)
+    scaled = (zeros <= (1 if store is None else len(store.extents))) & top.isclose(top.new_ones(1))
+    network.counts |= ((zeros > 0) & ~scaled) | ~(rows % 1 > 0).any(0)
 
 
 def _typical(sizes: Tensor) -> Tensor:
