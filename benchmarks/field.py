@@ -11,6 +11,9 @@ import pandas as pd
 from darts import TimeSeries
 from darts.models import Chronos2Model
 from darts.utils.likelihood_models.torch import QuantileRegression
+from neuralforecast import NeuralForecast
+from neuralforecast.losses.pytorch import MQLoss
+from neuralforecast.models import NHITS
 from scipy.special import ndtri
 
 from .common import RESULTS, Cells, accepted, command_line, forecaster_class, machine, now, show
@@ -54,6 +57,37 @@ def chronos(task: Task) -> Forecaster:
         seen = [each[:origin] for each in series]
         forecasts = model.predict(task.horizon, seen, predict_likelihood_parameters=True)
         return np.stack([each.values() for each in forecasts])
+
+    return forecast
+
+
+def nhits(task: Task) -> Forecaster:
+    """neuralforecast's default NHITS, with its robust scaler and a context of three horizons."""
+    y = task.y.reset_index(drop=True)
+    table = y.unstack()[y.notna().cummax().unstack()].rename_axis(["unique_id", "ds"])
+    table = table.reset_index(name="y")
+    table = table.assign(available_mask=table["y"].notna() * 1.0, y=table["y"].fillna(0))
+    if task.X is not None:
+        table = table.join(task.X.reset_index(drop=True).ffill(), on="ds")
+    network = NHITS(
+        task.horizon,
+        3 * task.horizon,
+        futr_exog_list=None if task.X is None else list(task.X),
+        loss=MQLoss(quantiles=DECILES.tolist()),
+        scaler_type="robust",
+        start_padding_enabled=True,
+        devices=1,
+        logger=False,
+        enable_progress_bar=False,
+    )
+    model = NeuralForecast([network], freq=1)
+    model.fit(table[table["ds"] < task.origins[0]])
+
+    def forecast(origin: int) -> np.ndarray:
+        ahead = table[table["ds"].between(origin, origin + task.horizon - 1)]
+        deciles = model.predict(table[table["ds"] < origin], futr_df=ahead)
+        deciles = deciles.set_index(["unique_id", "ds"]).loc[task.y.columns].to_numpy()
+        return np.sort(deciles).reshape(-1, task.horizon, len(DECILES))
 
     return forecast
 
@@ -117,7 +151,7 @@ def report(cells: pd.DataFrame) -> None:
         show(name, table, 0 if "seconds" in name else 3)
 
 
-PEERS = {"seasonal naive": seasonal_naive, "Chronos-2": chronos}
+PEERS = {"seasonal naive": seasonal_naive, "Chronos-2": chronos, "NHITS": nhits}
 
 
 def main() -> None:

@@ -9,7 +9,11 @@ import ts_plugins.darts
 import ts_plugins.sktime
 from ts_plugins.networks import PatchTSTConfig
 
-NAMES = [name.removesuffix("Model") for name in ts_plugins.darts.__all__ if name != "NetworkModel"]
+NAMES = [
+    cls.architecture.__name__
+    for cls in vars(ts_plugins.darts).values()
+    if hasattr(cls, "architecture")
+]
 
 
 def described(cls: type) -> dict[str, tuple[str, str]]:

@@ -15,7 +15,11 @@ from ts_plugins import networks
 from ts_plugins.columns import as_spelled_in
 
 ROOT = Path(__file__).parent.parent
-NAMES = [name.removesuffix("Model") for name in ts_plugins.darts.__all__ if name != "NetworkModel"]
+NAMES = [
+    cls.architecture.__name__
+    for cls in vars(ts_plugins.darts).values()
+    if hasattr(cls, "architecture")
+]
 L, H = 12, 4
 TRAINER = {"accelerator": "cpu", "enable_progress_bar": False}
 
@@ -44,6 +48,11 @@ def forecaster(name, context=L, horizon=H, **arguments):
     return getattr(ts_plugins.sktime, f"{name}Forecaster")(
         context, horizon, **tiny(name, **arguments)
     )
+
+
+def ensemble(**arguments):
+    shared = {"n_members": 2, "n_epochs": 1, "random_state": 0, "pl_trainer_kwargs": TRAINER}
+    return ts_plugins.darts.AutoEnsembleModel(H, **shared | arguments)
 
 
 def frame(rows=80, columns="ab", seed=0, noise=0.1, period=6):

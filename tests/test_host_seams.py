@@ -13,6 +13,10 @@ from darts.models.forecasting.torch_forecasting_model import TorchForecastingMod
 from darts.utils.data.torch_datasets.utils import _batch_collate_fn_train, _train_sample_from_shapes
 from darts.utils.data.utils import _process_sample_weight
 from darts.utils.historical_forecasts import _process_historical_forecast_input
+from darts.utils.historical_forecasts.optimized_historical_forecasts_torch import (
+    _create_dataset_bounds,
+)
+from darts.utils.timeseries_generation import _build_forecast_series_from_schema
 from pytorch_lightning.tuner.lr_finder import _LRCallback
 from sktime.forecasting.base import BaseForecaster
 from sktime.forecasting.base._base import _format_moving_cutoff_predictions
@@ -57,6 +61,15 @@ DARTS = [
     (_train_sample_from_shapes, "train_sample_shape dtype"),
     (_process_sample_weight, "sample_weight target_series"),
     (_process_historical_forecast_input, f"model {DATA} forecast_horizon"),
+    (
+        _create_dataset_bounds,
+        f"model {DATA} start start_format forecast_horizon stride overlap_end",
+    ),
+    (_build_forecast_series_from_schema, "values schema pred_start predict_likelihood_parameters"),
+    (Model._check_optimizable_historical_forecasts, "retrain"),
+    (Model._optimized_historical_forecasts, f"{DATA} num_samples start start_format"),
+    (Model._target_window_lengths.fget, ""),
+    (Model._model_encoder_settings.fget, ""),
     (_LRCallback.on_train_batch_end, "trainer"),
 ]
 SKTIME = [

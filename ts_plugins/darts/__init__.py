@@ -1,6 +1,7 @@
 """The forecasters as Darts models."""
 
 from ._base import NetworkModel
+from ._ensemble import AutoEnsembleModel
 from ._models import (
     AutoformerModel,
     EMAformerModel,
@@ -12,6 +13,7 @@ from ._models import (
 )
 
 __all__ = [
+    "AutoEnsembleModel",
     "AutoformerModel",
     "EMAformerModel",
     "FEDformerModel",

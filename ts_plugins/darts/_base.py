@@ -18,6 +18,7 @@ from ._inference import Inference
 from ._likelihoods import FAMILIES
 from ._module import ForecastModule
 from ._persistence import Persistence
+from ._seams import default_path
 from ._training import Training
 
 _LENGTHS = {
@@ -90,10 +91,10 @@ class NetworkModel(Training, Inference, Persistence, SurroundConfig, TrainingCon
         """Export one chunk's forecast, from raw values to raw values, as one ONNX file.
 
         It needs the ``onnx`` extra. A failure leaves an earlier file as it was.
-         With `quantize`, the architecture's weights are stored as INT8.
+        With `quantize`, the architecture's weights are stored as INT8.
         """
         from ._onnx import export
 
         if self.model is None:
             raise ValueError("Call `fit` before `to_onnx`.")
-        export(self, Path(self._default_path(".onnx") if path is None else path), quantize)
+        export(self, Path(default_path(self, ".onnx") if path is None else path), quantize)

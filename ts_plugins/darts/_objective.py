@@ -56,7 +56,7 @@ class Objective(nn.Module):
         self.error_size = nn.Buffer(torch.ones(horizon, 1, 1))
         # Errors on unseen windows ask for this factor on each step's width.
         self.widening = nn.Buffer(torch.ones(horizon, 1, 1))
-        # An affine map from the outputs to a bounded family's raw parameters. Its last row is added.
+        # An affine map from the outputs to a bounded family's raw parameters, with its bias last.
         count = likelihood.num_parameters if likelihood and self.units == "none" else 0
         self.to_raw = nn.Buffer(torch.eye(count + 1, count))
         self.errors = None if likelihood is None else ErrorModel(horizon, reach)

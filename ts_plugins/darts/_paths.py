@@ -158,3 +158,19 @@ class Request:
             known = torch.cat([known, sampled[:, H:]], 1)
         scores = torch.special.ndtri(wanted)
         return self._floored(w, between_quantiles(known, objective.normal_scores, scores))
+
+    def outline(self, w: Windows) -> Tensor:
+        """(B, n, C, 1 + Q): the point forecast, and the quantiles that the network trained on."""
+        rolled = self._roll(w)[1]
+        if self.paths == 1:
+            return rolled
+        return torch.cat([rolled[..., :1], self.quantiles(w, self.module.likelihood.quantiles)], -1)
+
+
+def reordered_like(paths: Tensor, count: int) -> Tensor:
+    """(N, n, C, count): normal scores that rise and fall together as some of the `paths` do."""
+    total = paths.shape[-1]
+    chosen = torch.rand(len(paths), 1, 1, total).argsort()[..., :count]
+    ranks = paths.argsort().argsort().take_along_dim(chosen, -1)
+    shares = (ranks + torch.rand(ranks.shape)) / total
+    return torch.special.ndtri(shares.clamp(_ROUNDING, 1 - _ROUNDING))

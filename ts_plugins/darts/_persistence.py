@@ -13,7 +13,7 @@ import torch
 from ..guards import all_or_nothing, replacing
 from ._formats import FORMAT_1_OPTIONS, FORMAT_VERSION, check_format
 from ._module import ForecastModule
-from ._seams import Seams
+from ._seams import Seams, default_path
 
 _WEIGHTS = ".ckpt"
 
@@ -43,11 +43,18 @@ def _check_intact(path: str) -> None:
                 raise ValueError(f"{file} is damaged, or is not a saved model. Save it again.")
 
 
-def _plain(x: Any) -> Any:
+def as_arrays(weights: dict[str, Any]) -> dict[str, Any]:
     """Darts' safe loader of ensembles accepts arrays but not tensors."""
-    if not isinstance(x, torch.Tensor):
-        return x
-    return (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy()
+
+    def array(x: torch.Tensor) -> np.ndarray:
+        return (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy()
+
+    return {name: array(x) if isinstance(x, torch.Tensor) else x for name, x in weights.items()}
+
+
+def as_tensors(weights: dict[str, Any]) -> dict[str, Any]:
+    """The way back from `as_arrays`."""
+    return {k: torch.tensor(x) if isinstance(x, np.ndarray) else x for k, x in weights.items()}
 
 
 class Persistence(Seams):
@@ -56,8 +63,7 @@ class Persistence(Seams):
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "format_version": FORMAT_VERSION}
         if self.model is not None:
-            weights = {name: _plain(x) for name, x in self.model.state_dict().items()}
-            state["module"] = dict(self.model.hparams), weights
+            state["module"] = dict(self.model.hparams), as_arrays(self.model.state_dict())
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -81,9 +87,7 @@ class Persistence(Seams):
                 self.model = ForecastModule(**arguments, **own)
             if weights["network.target.deviation"].dtype == np.float64:
                 self.model.double()
-            self.model.load_state_dict(
-                {k: torch.tensor(x) if isinstance(x, np.ndarray) else x for k, x in weights.items()}
-            )
+            self.model.load_state_dict(as_tensors(weights))
 
     def _take_layout_of(self, saved: Seams) -> None:
         """A model that loads weights does without the parts that those lack."""
@@ -108,7 +112,7 @@ class Persistence(Seams):
         A save that fails leaves earlier files as they were. With `clean`, the training series and
         the trainer's settings are left out.
         """
-        target = Path(self._default_path(".pt") if path is None else path)
+        target = Path(default_path(self, ".pt") if path is None else path)
         weights = target.with_name(target.name + _WEIGHTS)
         if self.model is None and weights.exists():
             raise ValueError(

@@ -21,6 +21,7 @@ from ._datasets import InferenceWindows, TrainingWindows
 from ._forecasts import in_callers_order
 from ._module import ForecastModule
 from ._paths import QUANTILE_PATHS, Request
+from ._query import Query
 from ._reading import Lengths, Reading, by_role
 from ._seams import Several
 from ._trainers import device_of
@@ -52,6 +53,7 @@ class Predictor:
         self.network, self.objective = self.module.network, self.module.objective
         self.device = device_of(model.trainer_params)
         self.capacity = windows_in_a_pass(self.module, self.device)
+        self.has_width = self.objective.has_width
 
     def windows(
         self,
@@ -91,10 +93,13 @@ class Predictor:
         finally:
             dataset.store.release()
 
-    def map(self, dataset: InferenceWindows, function: Callable[[Windows], Tensor]) -> Tensor:
+    def map(
+        self, dataset: InferenceWindows, function: Callable[[Windows], Tensor], paths: int = 1
+    ) -> Tensor:
         """What `function` makes of the windows, joined along the first axis, on the host."""
         with self.running():
-            return torch.cat([function(w).cpu() for w in self.batches(dataset, 1, self.capacity)])
+            batches = self.batches(dataset, paths, self.capacity)
+            return torch.cat([function(w).cpu() for w in batches])
 
     def forecast(
         self,
@@ -121,25 +126,30 @@ class Predictor:
         request = Request(self.module, n, H, paths)
         return self.forecast(dataset, partial(request.quantiles, alpha=list(alpha)), paths)
 
+    def outline(self, dataset: InferenceWindows, n: int, spread: bool) -> Tensor:
+        """(N, n, C, 1 + Q): the point and, with `spread`, the quantiles, in the fitted order."""
+        H = self.network.shapes.horizon
+        paths = QUANTILE_PATHS if spread and n > H else 1
+        request = Request(self.module, n, H, paths)
+        return self.map(dataset, request.outline if spread else request.points, paths)
+
+    def scored(self, query: Query, by_change: bool = False) -> TrainingWindows:
+        """The query's windows with their truths, read as a fit would read them."""
+        roles = self.model._with_covariates(1, query.series, query.past, query.future)
+        schema, given = self.module.schema, by_role(roles | {"weight": query.weight})
+        assert schema is not None
+        reading = Reading(schema, given, query.origins, Lengths.of(self.model), training=True)
+        dataset = TrainingWindows(reading)
+        with lock_of(self.model):
+            start.prepare(self.module.cpu().network, dataset.store, schema.most_outliers, by_change)
+        return dataset
+
     def learn_from(
         self, series: Several, past: Several | None, future: Several | None, new: Sequence[int]
     ) -> None:
         """Recalibrate the intervals on the errors in the last `new` rows of each series."""
-        roles = by_role(self.model._with_covariates(1, series, past, future))
-        H, schema = self.network.shapes.horizon, self.module.schema
-        assert schema is not None
-        # Every forecast that reached a new row counts for the steps that are new.
-        origins = [
-            np.arange(max(len(s) - n - H + 1, 1), len(s)) for s, n in zip(series, new, strict=True)
-        ]
-        roles["weight"] = [
-            s.with_values(
-                np.broadcast_to(np.arange(len(s))[:, None] >= len(s) - n, s.shape[:2]) * 1.0
-            )
-            for s, n in zip(series, new, strict=True)
-        ]
-        dataset = TrainingWindows(Reading(schema, roles, origins, Lengths.of(self.model), True))
-        start.prepare(self.module.cpu().network, dataset.store, schema.most_outliers, False)
-        batches = dataset.windows.at_most(MOST_VALIDATION_WINDOWS).batches(self.capacity)
+        H = self.network.shapes.horizon
+        windows = self.scored(Query.of_new_rows(series, past, future, new, H)).windows
+        batches = windows.at_most(MOST_VALIDATION_WINDOWS).batches(self.capacity)
         losses = width_losses(self.module.to(self.device), batches)
         self.objective.calibrate(losses, float(np.mean(new)) / H, forget=False)

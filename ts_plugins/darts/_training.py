@@ -16,6 +16,7 @@ from ..engine import explain_out_of_memory
 from ..fitting import start
 from ..fitting.holdout import MOST_VALIDATION_WINDOWS, Holdout
 from ..fitting.intervals import best_factors, start_errors
+from ..fitting.marks import NO_MARKS, with_marks
 from ..fitting.plan import GRADIENT_NORM, ROUNDS, Plan
 from ..fitting.windows import Sample, WindowSet, draw
 from ..guards import all_or_nothing
@@ -28,7 +29,7 @@ from ._predictor import windows_in_a_pass
 from ._quiet import quiet
 from ._reading import Lengths, Reading, by_role, training_origins
 from ._schema import Schema
-from ._seams import Fit, Seams, Several
+from ._seams import Fit, Seams, Several, time_index
 from ._steps import Steps
 from ._trainers import device_of, has_own_precision, is_verbose, trainer_arguments
 
@@ -57,6 +58,8 @@ def _guarded(method: Callable) -> Callable:
 
 class Training(Seams):
     """Reads the training data, arranges the trainer, and gives the module its starting point."""
+
+    trained_marks = NO_MARKS  # By these, `diagnose` knows which rows not to score.
 
     fit = _guarded(Seams.fit)
     fit_from_dataset = _guarded(Seams.fit_from_dataset)
@@ -98,7 +101,7 @@ class Training(Seams):
         batch_size = loader.pop("batch_size", self.model_params["batch_size"] and self.batch_size)
         length = epochs or self.n_epochs
         planned = trainer is None and length is None and "max_steps" not in self.trainer_params
-        plan = Plan.for_size(*_size_of(train_dataset), batch_size) if planned else None
+        plan = Plan.for_size(*_size_of(train_dataset), batch_size, self.effort) if planned else None
         loader["batch_size"] = plan.batch_size if plan else batch_size or self.batch_size
 
         holdout = None
@@ -144,6 +147,8 @@ class Training(Seams):
         module.steps = Steps(module, fast, fast and not fit.own_trainer, fit.plan, unseen, settled)
         if not isinstance(fit.training, TrainingWindows):
             return None
+        tables = ((time_index(s), s.values(copy=False)) for s in fit.training.reading.series)
+        self.trained_marks = with_marks(self.trained_marks, tables)
         return Batches(
             fit.training, fit.validation, fit.loader, max(size, fit.loader["batch_size"])
         )
@@ -204,7 +209,7 @@ def _calibrate(module: ForecastModule, fit: Fit) -> None:
     if new:
         start.solve(network, errors := module.objective.errors, windows)
         if errors is not None:
-            sizes, standardised = start_errors(network, sample)
+            sizes, standardised = start_errors(network, sample, by_width=not pooled)
             module.objective.error_size.copy_(sizes)
             errors.set_correlation(standardised)
         if isinstance(module.likelihood, BetaLikelihood):

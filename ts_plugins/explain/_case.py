@@ -1,7 +1,7 @@
 """One column of one series with a fitted model, whichever host they came from."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,19 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from darts import TimeSeries
+from darts.utils.ts_utils import series2seq
 from darts.utils.utils import generate_index
 from torch import nn
 
 from ..columns import as_spelled_in
-from ..darts.interface import InferenceWindows, NetworkModel, Predictor
-from ..sktime.interface import NetworkForecaster, member_of
+from ..darts.interface import Member, Model, NetworkMember, NetworkModel, Query, predictor_of
+from ..fitting.marks import rows_seen
+from ..sktime.interface import TableForecaster, members_in
+
+# Intervals are shown and checked between these quantiles.
+TAILS = 0.1, 0.9
 
 
 @dataclass
 class Case:
     """`unseen` is the first step of `series` that the model did not train on."""
 
-    model: NetworkModel
+    model: Model
     series: TimeSeries
     past: TimeSeries | None
     future: TimeSeries | None
@@ -41,12 +46,44 @@ class Case:
         axis = generate_index(start, length=int(steps.max()) + 1 - first, freq=freq)
         return self.labels(axis.rename(self.series.time_index.name)[steps - first])
 
-    def windows(self, origins: np.ndarray) -> InferenceWindows:
-        """The one-chunk windows at these steps."""
-        past, future = (None if s is None else [s] for s in (self.past, self.future))
-        return Predictor(self.model).windows(
-            self.model.output_chunk_length, [self.series], past, future, [origins]
-        )
+    @property
+    def values(self) -> np.ndarray:
+        """The column."""
+        return self.series.values(copy=False)[:, self.column].astype(float)
+
+
+def members_of(model: Model) -> list[tuple[Member, float]]:
+    """An ensemble's members with their weights, or a single model as the only member."""
+    if isinstance(model, NetworkModel):
+        return [(NetworkMember("", model), 1.0)]
+    assert model.blend_ is not None
+    return list(zip(model.blend_.members, model.blend_.weights, strict=True))
+
+
+def lead_of(model: Model) -> NetworkMember:
+    """The network that reads the data for the whole model."""
+    (lead, _), *_ = members_of(model)
+    assert isinstance(lead, NetworkMember)
+    return lead
+
+
+def query_of(cases: Sequence[Case], origins: Sequence[np.ndarray]) -> Query:
+    """The one-chunk forecasts from these steps, with any covariates that the model has stored."""
+    model, series = cases[0].model, [case.series for case in cases]
+    past = [model.past_covariate_series if c.past is None else c.past for c in cases]
+    future = [model.future_covariate_series if c.future is None else c.future for c in cases]
+    return Query(series, *(None if x[0] is None else x for x in (past, future)), origins)  # type: ignore[call-arg, arg-type]
+
+
+def forecasts_of(cases: Sequence[Case], query: Query) -> tuple[np.ndarray, np.ndarray | None]:
+    """(N, H): the point forecasts of the cases' column, and (N, H, 2) any interval around them."""
+    model = cases[0].model
+    predictor, H = predictor_of(model), model.output_chunk_length
+    windows = predictor.windows(H, query.series, query.past, query.future, query.origins)
+    columns = np.repeat([case.column for case in cases], [len(each) for each in query.origins])
+    at = np.arange(len(columns)), slice(None), columns
+    points = predictor.points(windows, H)[at].astype(float)
+    return points, None if model.likelihood is None else predictor.quantiles(windows, H, TAILS)[at]
 
 
 def _place(names: list, name: Any, argument: str) -> int:
@@ -59,37 +96,62 @@ def _column(names: list, name: Any) -> int:
     return _place(names, as_spelled_in(names, [name])[0], "column")
 
 
-def case_of(
-    model: Any, series: Any, past: Any, future: Any, X: Any, column: Any, member: Any
-) -> Case:
-    """Check the arguments of `explain` or `diagnose` against the model's host."""
-    if isinstance(model, NetworkForecaster):
+def cases_of(
+    model: Any, series: Any, past: Any, future: Any, X: Any, column: Any, member: Any, every: bool
+) -> dict[Any, Case]:
+    """Check the arguments against the model's host, and give the `member` that they name.
+
+    With `every`, and no member named, give all of them.
+    """
+
+    def choose(keys: list) -> list[int]:
+        return (
+            list(range(len(keys))) if every and member is None else [_place(keys, member, "member")]
+        )
+
+    if isinstance(model, TableForecaster):
         if past is not None or future is not None:
             raise ValueError("An sktime forecaster takes its covariates as `X`.")
-        m = member_of(model, series, X, lambda keys: _place(keys, member, "member"))
-        position = _column(m.columns, column)
-        return Case(model.model_, m.series, m.past, m.future, m.unseen, position, m.labels)
-    if not isinstance(model, NetworkModel):
+        return {
+            key: Case(
+                model.model_,
+                m.series,
+                m.past,
+                m.future,
+                m.unseen,
+                _column(m.columns, column),
+                m.labels,
+            )
+            for key, m in members_in(model, series, X, choose).items()
+        }
+    if not isinstance(model, Model):
         raise TypeError(
             f"`model` must be a ts_plugins model or forecaster, not {type(model).__name__}."
         )
-    if model.model is None:
+    if (model.model if isinstance(model, NetworkModel) else model.blend_) is None:
         raise ValueError("The model is not fitted. Call `fit` first.")
-    if X is not None or member is not None:
-        raise ValueError("A Darts model takes `series` and its covariates, and no `X` or `member`.")
-    trained = model.training_series
-    series = trained if series is None else series
-    if not isinstance(series, TimeSeries):
-        raise ValueError("Pass one `TimeSeries` as `series`.")
-    unseen = 0
-    names = list(series.components)
+    if X is not None:
+        raise ValueError("A Darts model takes `series` and its covariates, and no `X`.")
+    series = series2seq(model.training_series if series is None else series)
+    if not series or not all(isinstance(each, TimeSeries) for each in series):
+        raise ValueError("Pass a `TimeSeries`, or a list of them, as `series`.")
+    past, future = ([None] * len(series) if x is None else series2seq(x) for x in (past, future))
+    if not len(series) == len(past) == len(future):
+        raise ValueError("Pass one series of each kind of covariates for each one in `series`.")
+    keys = list(range(len(series)))
+    return {i: _darts_case(model, series[i], past[i], future[i], column) for i in choose(keys)}
+
+
+def _darts_case(model: Model, series: TimeSeries, past: Any, future: Any, column: Any) -> Case:
+    trained, names = model.training_series, list(series.components)
+    unseen = rows_seen(lead_of(model).model.trained_marks, series.time_index, series.values())
     if trained is not None and trained.freq == series.freq:
         own = as_spelled_in(list(trained.components), names)
         if set(own) == set(trained.components):
             if series.start_time() == trained.end_time() + trained.freq:
                 earlier = trained[own].with_columns_renamed(own, names)
-                series = series.prepend(earlier.astype(series.dtype))
-            unseen = int((series.time_index <= trained.end_time()).sum())
+                series, unseen = series.prepend(earlier.astype(series.dtype)), unseen + len(earlier)
+            unseen = max(unseen, int((series.time_index <= trained.end_time()).sum()))
     return Case(model, series, past, future, unseen, _column(names, column))
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..darts.interface import Predictor
+from ..darts.interface import NetworkModel, Predictor, Query
 from ..networks import Forecast
 from . import _plots
-from ._case import case_of, recording
+from ._case import TAILS, Case, cases_of, forecasts_of, lead_of, members_of, query_of, recording
+from ._effects import effects
 from ._internals import RECORDED, Internals, array
 
 
@@ -21,17 +22,24 @@ class Explanation:
     Attributes
     ----------
     context, forecast : pandas.Series
-        What the architecture read, and what it forecasts; with a distribution, its level.
+        What the architecture read, and the point forecast.
+    interval : pandas.DataFrame or None
+        The 0.1 and 0.9 quantiles, if the model has any.
+    effects : pandas.DataFrame
+        What each covariate adds to the forecast, against its usual value and in the data's units.
+        "history" is the forecast with all of them at that value. Each row adds up to the forecast.
     contributions : pandas.DataFrame
-        The window's level, and what the architecture and each shared part add to it,
-        in the data's units. "skew and floor" leads from their median to the mean, and up to
-        zero. Each row adds up to the forecast.
+        The window's level, and what the architecture and each shared part add to it, or in an
+        ensemble each member. "skew and floor" leads from their median to the mean, and up to zero.
+        Each row adds up to the forecast, or with a bounded likelihood to the first raw output.
     details : dict of str to pandas.DataFrame
-        What the architecture's own layers did.
+        What the architecture's own layers did. An ensemble has none.
     """
 
     context: pd.Series
     forecast: pd.Series
+    interval: pd.DataFrame | None
+    effects: pd.DataFrame
     contributions: pd.DataFrame
     details: dict[str, pd.DataFrame]
 
@@ -60,8 +68,8 @@ def explain(
 
     Parameters
     ----------
-    model : NetworkModel or NetworkForecaster
-        A fitted model of either host. It is not changed.
+    model : Darts model or sktime forecaster
+        A fitted model or ensemble of this package. It is not changed.
     series : TimeSeries, or sktime's `y`
         The series to continue. None is the one that the model was fitted on.
     past_covariates, future_covariates : TimeSeries, optional
@@ -71,15 +79,46 @@ def explain(
     column : optional
         The target column. None is the first.
     member : optional
-        For an sktime panel, the series' key. None is the first.
+        The series' key in an sktime panel, or its place in a list. None is the first.
     """
-    case = case_of(model, series, past_covariates, future_covariates, X, column, member)
-    predictor, end = Predictor(case.model), len(case.series)
-    network, windows = predictor.network, case.windows(np.array([end]))
-    objective = predictor.objective
+    data = series, past_covariates, future_covariates, X
+    (case,) = cases_of(model, *data, column, member, every=False).values()
+    model, end = case.model, len(case.series)
+    query = query_of([case], [np.array([end])])
+    horizon = case.times(end + model.output_chunk_shift + np.arange(model.output_chunk_length))
+    points, bounds = forecasts_of([case], query)
+    forecast = pd.Series(points[0], horizon, name=case.name)
+    interval = None if bounds is None else pd.DataFrame(bounds[0], horizon, TAILS)
+
+    recent = Predictor(lead_of(model).model).network.recent
+    observed = np.pad(case.values, (recent, 0), constant_values=np.nan)[-recent:]
+    context = pd.Series(observed, case.times(np.arange(end - recent, end)), name=case.name)
+    parts = _parts if isinstance(model, NetworkModel) else _shares_of_members
+    table = effects(case, query, forecast)
+    return Explanation(context, forecast, interval, table, *parts(case, query, context, forecast))
+
+
+Parts = tuple[pd.DataFrame, dict[str, pd.DataFrame]]
+
+
+def _shares_of_members(case: Case, query: Query, context: pd.Series, forecast: pd.Series) -> Parts:
+    """How far each member of an ensemble moves the forecast from the context's mean."""
+    H, level = len(forecast), np.nan_to_num(context.mean())
+    channel = lead_of(case.model).windows(query, H).channel(case.column)
+    terms = {
+        member.name: weight * (array(member.forecast(query, H, False)[0, :, channel, 0]) - level)
+        for member, weight in members_of(case.model)
+    }
+    table = pd.DataFrame({"level": level, **terms}, forecast.index).fillna(0)
+    return table.assign(floor=forecast - table.sum(axis=1)), {}
+
+
+def _parts(case: Case, query: Query, context: pd.Series, forecast: pd.Series) -> Parts:
+    """What each part of a single network adds, and what its architecture's layers did."""
+    lead = lead_of(case.model)
+    predictor, windows = Predictor(lead.model), lead.windows(query, len(forecast))
+    network, objective = predictor.network, predictor.objective
     shapes, channel = network.shapes, windows.channel(case.column)
-    context = case.times(np.arange(end - network.recent, end))
-    horizon = case.times(end + shapes.shift + np.arange(shapes.horizon))
 
     with predictor.running():
         w = windows.select([0]).gather(predictor.device)
@@ -90,13 +129,11 @@ def explain(
         offsets = objective.quantile_offsets(Forecast(whole.total(), shift, scale, whole.width))
         parts["architecture"] = parts["architecture"] + offsets
         parts = {name: part[0, :, channel] for name, part in parts.items()}
-        point = array(predictor.module.describe(w)[0, :, channel, 0])
         # Sorting decides which output is the median at each step.
         locations = torch.stack(list(parts.values())).sum(0)[:, : shapes.locations]
         middle = locations.argsort(-1)[:, shapes.locations // 2, None]
         level, size = float(shift[0, 0, channel]), float(scale[0, 0, channel])
         gain = 1.0 if network.gain is None else float(network.gain)
-        columns = windows.columns
         internals = Internals(
             network.architecture,
             calls,
@@ -105,23 +142,16 @@ def explain(
             level,
             size,
             gain,
-            context,
-            horizon,
-            columns,
+            context.index,
+            forecast.index,
+            windows.columns,
         )
         details = internals.tables()
 
     if objective.units == "none":  # The parts add up to a logit, which has no units.
         level, size = 0.0, 1.0
     terms = {name: size * array(part.gather(1, middle)[:, 0]) for name, part in parts.items()}
-    contributions = pd.DataFrame({"level": level, **terms}, horizon)
-    if objective.measures_errors:
-        contributions["skew and floor"] = point - contributions.sum(axis=1)
-    observed = case.series.values(copy=False)[-network.recent :, case.column]
-    observed = np.pad(observed, (network.recent - len(observed), 0), constant_values=np.nan)
-    return Explanation(
-        pd.Series(observed, context, name=case.name),
-        contributions.sum(axis=1).rename(case.name),
-        contributions,
-        details,
-    )
+    contributions = pd.DataFrame({"level": level, **terms}, forecast.index)
+    if objective.units != "none":
+        contributions["skew and floor"] = forecast - contributions.sum(axis=1)
+    return contributions, details

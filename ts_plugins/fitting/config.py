@@ -19,6 +19,8 @@ class TrainingConfig:
     n_epochs : int or None
         Train on all the data for exactly this many epochs. With None the model plans its own
         training, for a number of steps that follows the amount of data.
+    effort : float
+        Multiplies the steps of a planned fit. It does nothing with `n_epochs`.
     batch_size : int or None
         Windows in a training step. None is 32, and in a planned fit 64 over the number of target
         columns, but at least 16.
@@ -50,6 +52,7 @@ class TrainingConfig:
     """
 
     n_epochs: Count | None = None
+    effort: Magnitude = 1.0
     batch_size: Positive | None = None
     augmentation: bool = True
     loss: Literal["mean", "mae", "mse", "mse_mae"] = "mean"

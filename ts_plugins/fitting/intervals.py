@@ -64,19 +64,28 @@ class ErrorModel(nn.Module):
 
     def learn(self, losses: Tensor, evidence: float, forget: bool = False) -> None:
         """Take in the `losses` of more unseen windows, which may have none for some groups."""
-        old = 0.0 if forget else min(float(self.evidence), _MEMORY)
-        losses = losses.to(self.losses)
-        known = losses.isfinite().all(0)
-        share = evidence / (evidence + old)
-        self.losses.copy_(
-            torch.where(known, self.losses.lerp(losses, share), self.losses * (old > 0))
-        )
-        self.evidence.fill_(old + evidence)
+        old = self.losses, 0.0 if forget else float(self.evidence)
+        joined, total = remembered(*old, losses, evidence)
+        self.losses.copy_(joined)
+        self.evidence.fill_(total)
 
     def factors(self) -> Tensor:
         """(H, 1, 1): by how much the widths should be multiplied."""
-        belief = self.evidence / (self.evidence + _DOUBT)
-        return best_factors(self.losses, len(self.mixing)).to(self.mixing) ** belief
+        return believed_factors(self.losses, float(self.evidence), len(self.mixing)).to(self.mixing)
+
+
+def remembered(
+    old: Tensor, old_evidence: float, losses: Tensor, evidence: float
+) -> tuple[Tensor, float]:
+    """Two tables of losses as one, and its evidence. The new one may have NaN for some groups."""
+    kept, losses = min(old_evidence, _MEMORY), losses.to(old)
+    joined = old.lerp(losses, evidence / (evidence + kept))
+    return torch.where(losses.isfinite().all(0), joined, old * (kept > 0)), kept + evidence
+
+
+def believed_factors(losses: Tensor, evidence: float, horizon: int) -> Tensor:
+    """`best_factors`, as far as this much evidence supports them."""
+    return best_factors(losses, horizon) ** (evidence / (evidence + _DOUBT))
 
 
 def best_factors(losses: Tensor, horizon: int) -> Tensor:
@@ -120,16 +129,18 @@ def carry_of(weight: Tensor, network: Surround, windows: WindowSet) -> Tensor:
 
 
 @torch.no_grad()
-def start_errors(network: Surround, sample: Sample) -> tuple[Tensor, Tensor]:
-    """The size (H, 1, 1) of the untrained model's errors, in the units of a `Forecast.width`, and
-    the (n, H) errors in units of that size."""
+def start_errors(network: Surround, sample: Sample, by_width: bool) -> tuple[Tensor, Tensor]:
+    """The size (H, 1, 1) of the untrained model's errors, and the (n, H) errors over that size.
+
+    The size is in window units or, `by_width`, in those of a `Forecast.width`.
+    """
     w = sample.windows
     x, shift, scale = network.normalise(w.past_target, span=w.span, complete=w.complete)
     assert w.future_target is not None
     error = (w.future_target - shift) / scale
     if network.linear_skip is not None:
         error = error - network.linear_skip(x.past_target)
-    if network.refiner is not None:
+    if by_width and network.refiner is not None:
         error = error / network.refiner.read(x).unit.mT
     error = error.nan_to_num(torch.nan, torch.nan, torch.nan).mT.flatten(0, 1)
     size = error.abs().nanmedian(0).values / _NORMAL_MEDIAN_ERROR

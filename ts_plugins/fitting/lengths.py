@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from ..networks.layers.seasons import MAIN_CANDIDATES, OTHER_CANDIDATES
+from .periods import find_seasons, typical_length
 
 # A longer context costs more time than its oldest seasons are worth.
 _LONGEST_CONTEXT = 3000
@@ -17,12 +19,6 @@ _HORIZONS, _FEWEST_STEPS = 3, 24
 _SHARE, _PANEL_SHARE, _LARGE_PANEL = 0.6, 0.9, 30
 # Without a horizon, a chunk is the main season, within these bounds and this share of a series.
 _SHORTEST_CHUNK, _LONGEST_CHUNK, _CHUNK_SHARE = 12, 96, 0.125
-
-
-def typical_length(series: Sequence[np.ndarray]) -> int:
-    """The length of the series that a typical row belongs to, so that new members do not count."""
-    lengths = np.array([len(x) for x in series])
-    return int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
 
 
 def _room(series: Sequence[np.ndarray]) -> float:
@@ -55,3 +51,23 @@ def context_length(
     reach = [MAIN_CANDIDATES * main, *(OTHER_CANDIDATES * x for x in others)] if attends else [main]
     wanted = max(max(reach) + main, _HORIZONS * horizon, _FEWEST_STEPS)
     return max(int(min(wanted, _room(series))), int(np.ceil(max(seasons, default=1))))
+
+
+def derived(
+    tables: Sequence[np.ndarray],
+    freq: pd.DateOffset | int,
+    given: tuple[int | None, int | None],
+    seasons: Sequence[float] | None,
+    furthest: int | None = None,
+    attends: bool = True,
+) -> tuple[int, int]:
+    """The context and the chunk: those that are `given`, or else those that suit the series."""
+    L, H = given
+    if L and H:
+        return L, H
+    # A series' life starts with its first observation, however many empty rows precede it.
+    series = [y[np.isfinite(y).any(1).argmax() :] for y in tables]
+    if seasons is None:
+        seasons = find_seasons(series, freq, L or longest_season(series))
+    H = H or chunk_length(series, seasons, furthest)
+    return L or context_length(series, seasons, H, attends), H

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy.fft import next_fast_len
 from scipy.signal import find_peaks
 
-from .lengths import typical_length
 from .windows import draw
 
 # Periods are sought in the newest rows of a sample of the columns.
@@ -33,6 +32,12 @@ _DAY = pd.Timedelta(days=1)
 _CALENDAR = _DAY, 7 * _DAY, 365.25 * _DAY
 # So many steps show the mean length of a step, even if it varies. They hold whole weeks and years.
 _STEPS_AVERAGED = 240
+
+
+def typical_length(series: Sequence[np.ndarray]) -> int:
+    """The length of the series that a typical row belongs to, so that new members do not count."""
+    lengths = np.array([len(x) for x in series])
+    return int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
 
 
 def _residual(column: np.ndarray) -> np.ndarray | None:

@@ -33,11 +33,13 @@ class Plan:
     augmentation: float  # its strength, from 0 to 1
 
     @classmethod
-    def for_size(cls, windows: int, columns: int, batch_size: int | None) -> Self:
+    def for_size(
+        cls, windows: int, columns: int, batch_size: int | None, effort: float = 1
+    ) -> Self:
         """The budget of this many windows."""
         examples = windows * columns
         batch_size = batch_size or max(math.ceil(_BATCH_COLUMNS / columns), _SMALLEST_BATCH)
         steps = np.clip(_STEPS_FACTOR * math.sqrt(examples), _FEWEST_STEPS, _USUAL_STEPS)
         steps = max(steps, min(_EPOCH_SHARE * windows / batch_size, _MOST_STEPS))
         strength = float(np.interp(examples, [_SCARCE, _PLENTY], [1, 0]))
-        return cls(math.ceil(steps / ROUNDS), batch_size, strength)
+        return cls(math.ceil(effort * steps / ROUNDS), batch_size, strength)

@@ -13,7 +13,7 @@ from ._itransformer import ITransformer, ITransformerConfig
 from ._patchtst import PatchTST, PatchTSTConfig
 from ._rope import RoPETransformer, RoPETransformerConfig
 from ._surround import Forecast, Surround
-from ._surround_config import SurroundConfig
+from ._surround_config import Seasons, SurroundConfig
 
 __all__ = [
     "Autoformer",
@@ -34,6 +34,7 @@ __all__ = [
     "PatchTSTConfig",
     "RoPETransformer",
     "RoPETransformerConfig",
+    "Seasons",
     "Shapes",
     "Surround",
     "SurroundConfig",

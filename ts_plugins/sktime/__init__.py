@@ -1,6 +1,6 @@
 """The forecasters for sktime."""
 
-from ._base import NetworkForecaster
+from ._ensemble import AutoEnsembleForecaster
 from ._forecasters import (
     AutoformerForecaster,
     EMAformerForecaster,
@@ -10,8 +10,10 @@ from ._forecasters import (
     PatchTSTForecaster,
     RoPETransformerForecaster,
 )
+from ._network import NetworkForecaster
 
 __all__ = [
+    "AutoEnsembleForecaster",
     "AutoformerForecaster",
     "EMAformerForecaster",
     "FEDformerForecaster",

@@ -30,17 +30,12 @@ class ForecasterArguments:
     output_chunk_length : int or None
         Steps forecast at once; longer forecasts feed on their own output. None is the furthest
         step of `fh` at fit, or without it about one season.
-    learning_rate : float or None
-        Adam's learning rate. None is 0.1 / `d_model`, and at most 3e-3.
     quantiles : sequence of float or None
         Train on these quantiles, which enables `predict_quantiles` and
         `predict_interval`. The median and each level's mirror image are added.
     freq : str, pandas offset, int or None
         The step that `fh` counts, such as "D" or ``pd.offsets.CDay(holidays=...)``, or an integer
         for an integer index. None is the step that the data typically has.
-    likelihood : str or None
-        In place of `quantiles`, one of Darts' distributions by name, such as "negative_binomial"
-        for counts.
     past_columns : list or None
         Columns of `X` that are known only up to the cutoff.
     static_columns : list or None
@@ -56,10 +51,8 @@ class ForecasterArguments:
     input_chunk_length: Positive | None = None
     output_chunk_length: Positive | None = None
     _: KW_ONLY
-    learning_rate: Magnitude | None = None
     quantiles: Levels | None = None
     freq: Any = None
-    likelihood: str | None = None
     past_columns: Any = None
     static_columns: Any = None
     add_encoders: dict | None = None
@@ -68,5 +61,21 @@ class ForecasterArguments:
 
     def _trainer_arguments(self) -> dict[str, Any]:
         accelerator, _, number = str(self.device).partition(":")
-        devices = [int(number)] if number else 1
-        return {"accelerator": accelerator, "devices": devices, "enable_progress_bar": self.verbose}
+        devices = {"devices": [int(number)]} if number else {}
+        return {"accelerator": accelerator, **devices, "enable_progress_bar": self.verbose}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NetworkArguments:
+    """
+    Parameters
+    ----------
+    learning_rate : float or None
+        Adam's learning rate. None is 0.1 / `d_model`, and at most 3e-3.
+    likelihood : str or None
+        In place of `quantiles`, one of Darts' distributions by name, such as "negative_binomial"
+        for counts.
+    """
+
+    learning_rate: Magnitude | None = None
+    likelihood: str | None = None

@@ -1,11 +1,11 @@
-"""The base class that makes an sktime forecaster of a Darts model."""
+"""The base class that makes an sktime forecaster of any of our Darts models."""
 
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import wraps
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,14 @@ from sktime.forecasting.base import BaseForecaster
 from sktime.forecasting.base._base import _format_moving_cutoff_predictions
 from sktime.utils.validation.forecasting import check_fh
 
-from ..arguments import check_fields, document, values_of
+from ..arguments import check_fields, document
 from ..columns import column_order
-from ..darts.interface import NetworkModel
+from ..darts.interface import Model
 from ..fitting import lengths
-from ..fitting.config import TrainingConfig
-from ..fitting.periods import find_seasons
 from ..guards import all_or_nothing, lock_of
-from ..networks import SurroundConfig
 from ._arguments import ForecasterArguments
 from ._history import History, common_cutoffs
 from ._horizon import counts_steps, steps_of
-from ._likelihoods import likelihood_of
 from ._rows import last_rows, member_numbers, times_of, with_times
 from ._to_darts import DartsData, to_darts
 from ._values import forecast_values, labels_of, learn_from_new_rows
@@ -34,22 +30,9 @@ _FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
 
 
 @dataclass(eq=False, repr=False)
-class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, BaseForecaster):
-    """The base of every sktime forecaster here, and of your own.
+class TableForecaster(ForecasterArguments, BaseForecaster):
+    """Keeps tables of series, and forecasts them with one Darts model, its `model_`."""
 
-    Declare a forecaster as a dataclass that inherits a network's config and names a Darts model::
-
-        @dataclass(eq=False, repr=False)
-        class MyForecaster(MyConfig, NetworkForecaster):
-            model_class = MyModel
-
-    Attributes
-    ----------
-    model_ : NetworkModel
-        The fitted Darts model, one for all the series of a panel.
-    """
-
-    model_class: ClassVar[type[NetworkModel]]
     _tags: ClassVar[dict[str, Any]] = {
         "authors": "ts_plugins",
         "maintainers": "ts_plugins",
@@ -70,6 +53,8 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         "X-y-must-have-same-index": False,
     }
 
+    _learns_from_updates = True  # `diagnose` must see the intervals as they were before its rows.
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         document(cls)
@@ -82,7 +67,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
 
     @property
     def _is_probabilistic(self) -> bool:
-        return self.quantiles is not None or self.likelihood is not None
+        return self.quantiles is not None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = dict(state)
@@ -93,35 +78,19 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
 
     # Training
 
-    def _chunk_lengths(self, data: DartsData, furthest: int | None) -> tuple[int, int]:
+    def _new_model(self, data: DartsData, furthest: int | None, **shared: Any) -> Model:
+        """An unfitted Darts model for this data, with the `shared` arguments."""
+        raise NotImplementedError
+
+    def _chunk_lengths(
+        self, data: DartsData, furthest: int | None, seasons: Any, attends: bool = True
+    ) -> tuple[int, int]:
         """The two lengths, derived where they are not given."""
-        L, H = self.input_chunk_length, self.output_chunk_length
-        if L and H:
-            return L, H
-        # A member's life starts with its first observation, however many empty rows precede it.
-        tables = (series.values(copy=False) for series in data.series)
-        series = [y[np.isfinite(y).any(1).argmax() :] for y in tables]
-        seasons = self.seasons
-        if seasons is None:
-            seasons = find_seasons(series, data.series[0].freq, L or lengths.longest_season(series))
-        H = H or lengths.chunk_length(series, seasons, furthest)
-        return L or lengths.context_length(series, seasons, H, self.seasonal_attention), H
+        given = self.input_chunk_length, self.output_chunk_length
+        tables = [series.values(copy=False) for series in data.series]
+        return lengths.derived(tables, data.series[0].freq, given, seasons, furthest, attends)
 
-    def _new_model(self, history: History, data: DartsData, furthest: int | None) -> NetworkModel:
-        encoders, grid = self.add_encoders, history.grid
-        if encoders and grid.zone is not None and not grid.follows_wall:
-            encoders = {"tz": str(grid.zone), **encoders}  # Darts is given UTC.
-        declarations = self.model_class.architecture.config_class, SurroundConfig, TrainingConfig
-        return self.model_class(
-            *self._chunk_lengths(data, furthest),
-            **{name: x for each in declarations for name, x in values_of(self, each).items()},
-            likelihood=likelihood_of(self.quantiles, self.likelihood),
-            optimizer_kwargs={"lr": float(self.learning_rate)} if self.learning_rate else None,
-            add_encoders=encoders,
-            pl_trainer_kwargs=self._trainer_arguments(),
-        )
-
-    def _train(self, y: pd.DataFrame, X: Any, fh: Any) -> tuple[History, NetworkModel]:
+    def _train(self, y: pd.DataFrame, X: Any, fh: Any) -> tuple[History, Model]:
         """Train a copy of the pretrained model if there is one, or else a new one."""
         check_fields(self)
         history = History.start(y, X, self.past_columns, self.static_columns, self.freq)
@@ -130,23 +99,25 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         if model is None:
             # A member that ended long before a date in `fh` must not set the others' lengths.
             furthest = 0 if fh is None else int(steps_of(fh, history).max(1).min())
-            model = self._new_model(history, data, furthest if furthest > 0 else None)
+            encoders, grid = self.add_encoders, history.grid
+            if encoders and grid.zone is not None and not grid.follows_wall:
+                encoders = {"tz": str(grid.zone), **encoders}  # Darts is given UTC.
+            shared = {"add_encoders": encoders, "pl_trainer_kwargs": self._trainer_arguments()}
+            model = self._new_model(data, furthest if furthest > 0 else None, **shared)
         return history, model.fit(data.series, data.past, data.future)
 
-    def _fit(self, y: pd.DataFrame, X: Any, fh: Any) -> NetworkForecaster:
+    def _fit(self, y: pd.DataFrame, X: Any, fh: Any) -> Self:
         self._history, self.model_ = self._train(y, X, fh)
         self._columns = y.columns
         return self
 
-    def _pretrain(self, y: pd.DataFrame, X: Any = None, fh: Any = None) -> NetworkForecaster:
+    def _pretrain(self, y: pd.DataFrame, X: Any = None, fh: Any = None) -> Self:
         self.pretrained_model_ = self._train(y, X, fh)[1]
         return self
 
-    def _update(
-        self, y: pd.DataFrame, X: Any = None, update_params: bool = True
-    ) -> NetworkForecaster:
+    def _update(self, y: pd.DataFrame, X: Any = None, update_params: bool = True) -> Self:
         history = self._history.merged(y, X)
-        if update_params or self._is_probabilistic:
+        if update_params or (self._is_probabilistic and self._learns_from_updates):
             data = to_darts(history, history.origins())
             # A copy learns, so that whatever fails later in this call leaves the old model.
             self.model_ = copy.deepcopy(self.model_)
@@ -156,7 +127,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         self._history, self._columns = history, y.columns
         return self
 
-    def update(self, y: Any, X: Any = None, update_params: bool = True) -> NetworkForecaster:
+    def update(self, y: Any, X: Any = None, update_params: bool = True) -> Self:
         """Add observations and move the cutoff to their end. If that fails, nothing changes.
 
         Intervals learn from the errors on the new rows. With `update_params`, the network also
@@ -236,7 +207,7 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         if not self._is_probabilistic:
             raise NotImplementedError(
                 f"This {type(self).__name__} gives no quantile predictions or prediction "
-                "intervals. Set `quantiles`, such as (0.1, 0.9), or `likelihood`, and fit again."
+                "intervals. Set `quantiles`, such as (0.1, 0.9), and fit again."
             )
 
     def _predict_moving_cutoff(
@@ -287,15 +258,3 @@ class NetworkForecaster(SurroundConfig, TrainingConfig, ForecasterArguments, Bas
         """A frame in the container type of the last `y`."""
         store = self._converter_store_y
         return convert_to(frame, self._y_metadata["mtype"], store=store, store_behaviour="freeze")
-
-    @classmethod
-    def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:
-        """Settings small enough for the series of sktime's own checks."""
-        tiny = {"d_model": 4, "nhead": 2, "dim_feedforward": 4, "num_encoder_layers": 1}
-        own = {field.name for field in fields(cls)}
-        shared: dict[str, Any] = {key: value for key, value in tiny.items() if key in own}
-        shared |= {"n_epochs": 1, "batch_size": 256, "device": "cpu", "verbose": False}
-        return [
-            {**shared, "input_chunk_length": 3, "output_chunk_length": 2, "quantiles": (0.1, 0.9)},
-            {**shared, "linear_skip": False},
-        ]

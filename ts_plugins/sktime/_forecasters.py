@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .. import darts, networks
-from ._base import NetworkForecaster
+from ._network import NetworkForecaster
 
 
 @dataclass(eq=False, repr=False)

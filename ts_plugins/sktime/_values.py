@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..darts.interface import NetworkModel, Predictor
+from ..darts.interface import Model, predictor_of
 from ._history import History
 from ._rows import last_rows, member_numbers, times_of, whose
 from ._to_darts import DartsData, to_darts
 
 
 def forecast_values(
-    model: NetworkModel, history: History, origins: np.ndarray, steps: np.ndarray, alpha: Any = None
+    model: Model, history: History, origins: np.ndarray, steps: np.ndarray, alpha: Any = None
 ) -> tuple[DartsData, np.ndarray]:
     """(members, cutoffs, steps, C, ...): the forecasts from each member's own `origins`."""
     H = model.output_chunk_length
@@ -38,7 +38,7 @@ def forecast_values(
     size, member = len(data.axis.times) + 1, np.arange(len(origins))[:, None, None]
     distinct, window = np.unique((member * size + ends).ravel(), return_inverse=True)
     each = np.split(distinct % size, np.flatnonzero(np.diff(distinct // size)) + 1)
-    predictor = Predictor(model)
+    predictor = predictor_of(model)
     windows = predictor.windows(n, data.series, data.past, data.future, each)
     values = (
         predictor.points(windows, n) if alpha is None else predictor.quantiles(windows, n, alpha)
@@ -66,7 +66,7 @@ def labels_of(history: History, data: DartsData, places: np.ndarray) -> pd.Index
     return history.grid.labels(data.axis.times[places.ravel()])
 
 
-def learn_from_new_rows(model: NetworkModel, old: History, new: History, data: DartsData) -> None:
+def learn_from_new_rows(model: Model, old: History, new: History, data: DartsData) -> None:
     """Recalibrate the intervals on the rows of `data` that come after the `old` history."""
     seen = last_rows(old.y.sort_index().index)
     seen_until = new.grid.clock(times_of(seen))
@@ -77,7 +77,7 @@ def learn_from_new_rows(model: NetworkModel, old: History, new: History, data: D
         rows = len(series) - (1 if before < 0 else (series.time_index <= seen_until[before]).sum())
         if rows > 0 and np.isfinite(series.values(copy=False)[-rows:]).any():
             counts[i] = int(rows)
-    predictor = Predictor(model)
-    if counts and predictor.objective.has_width:
+    predictor = predictor_of(model)
+    if counts and predictor.has_width:
         past, future = (each and [each[i] for i in counts] for each in (data.past, data.future))
         predictor.learn_from([data.series[i] for i in counts], past, future, list(counts.values()))

@@ -1,0 +1,155 @@
+"""A fitted ensemble's forecasts, with the interface that `Predictor` gives a single model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+import torch
+from darts.utils.serialization import add_safe_globals
+from torch import Tensor
+
+from ..fitting.blending import Truth, blend_width_losses, blended, choose_weights, widened
+from ..fitting.holdout import MOST_VALIDATION_WINDOWS
+from ..fitting.intervals import FACTORS, believed_factors, remembered, step_groups
+from ._datasets import InferenceWindows
+from ._forecasts import in_callers_order
+from ._members import Member, NetworkMember
+from ._paths import Request, between_quantiles, reordered_like
+from ._predictor import Predictor
+from ._query import Query
+from ._seams import Several
+
+if TYPE_CHECKING:
+    from ._ensemble import AutoEnsembleModel
+
+# Samples take their ranks from at least this many paths of the leading network.
+_FEWEST_PATHS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """The members that have a weight, networks first, and what is known of their blend's errors."""
+
+    members: list[Member]
+    weights: list[float]
+    losses: np.ndarray  # those of `blend_width_losses`, over all the unseen windows so far
+    evidence: float = 0
+
+    @classmethod
+    def equal(cls, members: list[Member], horizon: int) -> Self:
+        """The blend of members whose errors are unknown."""
+        losses = np.zeros((len(FACTORS), len(step_groups(horizon))))
+        return cls(members, [1 / len(members)] * len(members), losses)
+
+    @property
+    def lead(self) -> NetworkMember:
+        """The first network. It checks the inputs, and gives the floor and the errors' course."""
+        assert isinstance(self.members[0], NetworkMember)
+        return self.members[0]
+
+    @property
+    def levels(self) -> Tensor:
+        """The levels of the members' quantiles."""
+        return torch.tensor(self.lead.model.likelihood.quantiles)
+
+    def weighed(self, unseen: Sequence[Tensor], truth: Truth) -> Self:
+        """The blend that these forecasts of its members support."""
+        networks = sum(isinstance(member, NetworkMember) for member in self.members)
+        weights = choose_weights(unseen, truth, self.levels, networks)
+        kept = np.flatnonzero(weights).tolist()
+        blend = replace(
+            self, members=[self.members[i] for i in kept], weights=weights[kept].tolist()
+        )
+        return blend.calibrated([unseen[i] for i in kept], truth, truth.evidence)
+
+    def calibrated(self, unseen: Sequence[Tensor], truth: Truth, evidence: float) -> Self:
+        """The blend after its errors on more unseen windows."""
+        new = blend_width_losses(blended(unseen, self.weights), truth, self.levels)
+        losses, evidence = remembered(torch.tensor(self.losses), self.evidence, new, evidence)
+        return replace(self, losses=losses.numpy(), evidence=evidence)
+
+    def widening(self, n: int) -> Tensor:
+        """(n, 1, 1): the factors on the widths. Beyond the chunk, the last step's holds."""
+        H = self.lead.model.output_chunk_length
+        factors = believed_factors(torch.tensor(self.losses), self.evidence, H)
+        return factors[torch.arange(n).clamp(max=H - 1)]
+
+
+class BlendWindows(NamedTuple):
+    """A query, and its windows as the leading network reads them."""
+
+    query: Query
+    dataset: InferenceWindows
+
+
+class BlendPredictor:
+    """A fitted ensemble, as its Darts model, the sktime forecaster and `explain` use it."""
+
+    has_width = True
+
+    def __init__(self, model: AutoEnsembleModel) -> None:
+        assert model.blend_ is not None
+        self.model, self.blend, self.lead = model, model.blend_, Predictor(model.blend_.lead.model)
+
+    def windows(
+        self,
+        n: int,
+        series: Several,
+        past: Several | None,
+        future: Several | None,
+        origins: Sequence[np.ndarray],
+    ) -> BlendWindows:
+        """The windows of `n`-step forecasts that start at these positions of each series."""
+        query = Query(*self.model._with_covariates(n, series, past, future).values(), origins)  # type: ignore[call-arg, arg-type]
+        return BlendWindows(query, self.blend.lead.windows(query, n))
+
+    def _floor(self, windows: BlendWindows) -> Tensor:
+        return self.lead.map(windows.dataset, lambda w: self.lead.network.floor(w.past_target))
+
+    def _outline(self, windows: BlendWindows, n: int, spread: bool) -> tuple[Tensor, Tensor]:
+        """(N, n, C, 1 + Q) and its floor."""
+        first, floor = self.lead.outline(windows.dataset, n, spread), self._floor(windows)
+        others = (m.forecast(windows.query, n, spread) for m in self.blend.members[1:])
+        mean = blended(chain([first], others), self.blend.weights)
+        return widened(mean, self.blend.widening(n) if spread else 1, floor), floor
+
+    def _at_scores(self, windows: BlendWindows, n: int, scores: Tensor) -> np.ndarray:
+        outline, floor = self._outline(windows, n, spread=True)
+        values = between_quantiles(
+            outline[..., 1:], self.lead.objective.normal_scores.cpu(), scores
+        )
+        return in_callers_order([values.maximum(floor.unsqueeze(-1))], windows.dataset)
+
+    def points(self, windows: BlendWindows, n: int) -> np.ndarray:
+        """(N, n, C): the point forecasts."""
+        return in_callers_order([self._outline(windows, n, False)[0]], windows.dataset)[..., 0]
+
+    def quantiles(self, windows: BlendWindows, n: int, alpha: Sequence[float]) -> np.ndarray:
+        """(N, n, C, alpha): quantiles of any level, at any step."""
+        scores = torch.special.ndtri(torch.tensor(alpha, dtype=torch.float64))
+        return self._at_scores(windows, n, scores)
+
+    def samples(self, windows: BlendWindows, n: int, count: int) -> np.ndarray:
+        """(N, n, C, count): paths with the blend's quantiles, correlated like the lead's."""
+        H, total = self.model.output_chunk_length, max(count, _FEWEST_PATHS)
+        paths = self.lead.map(
+            windows.dataset, Request(self.lead.module, n, H, total).samples, total
+        )
+        return self._at_scores(windows, n, reordered_like(paths, count))
+
+    def learn_from(
+        self, series: Several, past: Several | None, future: Several | None, new: Sequence[int]
+    ) -> None:
+        """Recalibrate the intervals on the errors in the last `new` rows of each series."""
+        H, blend = self.model.output_chunk_length, self.blend
+        query = Query.of_new_rows(series, past, future, new, H).at_most(MOST_VALIDATION_WINDOWS)
+        unseen = [member.backtest(query) for member in blend.members]
+        truth, _ = blend.lead.truth(query)
+        self.model.blend_ = blend.calibrated(unseen, truth, float(np.mean(new)) / H)
+
+
+add_safe_globals([Blend])

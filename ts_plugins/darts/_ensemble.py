@@ -1,0 +1,345 @@
+"""The Darts model that trains several networks and blends them."""
+
+from __future__ import annotations
+
+import copy
+import os
+import pickle
+import time
+import warnings
+import zlib
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from darts import TimeSeries
+from darts.models.forecasting.forecasting_model import GlobalForecastingModel
+from darts.utils.likelihood_models.torch import QuantileRegression
+from darts.utils.serialization import add_safe_globals
+from darts.utils.ts_utils import seq2series, series2seq
+
+from ..arguments import Count, Positive, Rule, check, check_fields, document, plain
+from ..fitting import lengths
+from ..fitting.blending import median_of
+from ..fitting.holdout import MOST_VALIDATION_WINDOWS
+from ..fitting.portfolio import EnsembleConfig, Recipe, recipes
+from ..guards import all_or_nothing, replacing
+from . import _jobs, _models, _seams
+from ._blend import Blend, BlendPredictor
+from ._datasets import InferenceWindows
+from ._forecasts import as_series
+from ._formats import FORMAT_VERSION, check_format
+from ._members import ExtraMember, Member, NetworkMember
+from ._query import Query
+from ._reading import by_role
+from ._trainers import is_verbose
+
+# The members of a point forecast train on these, so that they are weighed in the same way.
+_DECILES = [round(0.1 * i, 1) for i in range(1, 10)]
+_RULES = {
+    "output_chunk_length": Positive,
+    "input_chunk_length": Positive | None,
+    "output_chunk_shift": Count,
+    "likelihood": Rule(
+        "None or a `QuantileRegression` with several levels",
+        lambda v: v is None or (type(v) is QuantileRegression and len(v.quantiles) > 1),
+    ),
+    "extra_members": Rule(
+        "a list of global Darts models that are not fitted",
+        lambda v: v is None or (isinstance(v, list | tuple) and all(map(_seams.is_new_global, v))),
+    ),
+}
+_NAIVE = "seasonal naive"
+# A saved ensemble ends with a checksum of this many bytes, which a reader of pickles ignores.
+_CHECKSUM = 4
+
+
+@dataclass(eq=False, repr=False)
+class EnsembleKeywords:
+    """
+    Parameters
+    ----------
+    output_chunk_length : int
+        Steps forecast at once. Longer forecasts feed on their own output.
+    input_chunk_length : int or None
+        The longest context that a network reads. None suits the data.
+    output_chunk_shift : int
+        Steps skipped between the context and the first forecast step.
+    use_static_covariates : bool
+        Let the networks read the series' static covariates, if they have any.
+    likelihood : QuantileRegression or None
+        Forecast these quantiles instead of a point.
+    add_encoders : dict or None
+        Covariates to generate for the networks, such as ``{"cyclic": {"future": ["hour"]}}``.
+    pl_trainer_kwargs : dict or None
+        Arguments of each network's Lightning ``Trainer``. A worker takes one of the `devices`.
+    """
+
+    output_chunk_length: InitVar[int]
+    _: KW_ONLY
+    input_chunk_length: int | None = None
+    output_chunk_shift: InitVar[int] = 0
+    use_static_covariates: bool = True
+    likelihood: InitVar[Any] = None
+    add_encoders: InitVar[dict | None] = None
+    pl_trainer_kwargs: dict | None = None
+
+
+@dataclass(eq=False, repr=False)
+class AutoEnsembleModel(_seams.EnsembleSeams, EnsembleConfig, EnsembleKeywords):
+    """Trains a portfolio of unlike networks, and blends them by their errors on unseen rows.
+
+    Attributes
+    ----------
+    leaderboard_ : pandas.DataFrame
+        Each member's settings, validation error, weight and seconds, beside seasonal naive.
+
+    Examples
+    --------
+    >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import AutoEnsembleModel
+    >>> model = AutoEnsembleModel(6, n_members=2, n_epochs=1).fit(sine_timeseries(length=100))
+    >>> len(model.predict(6))
+    6
+    """
+
+    def __post_init__(self, *_: Any) -> None:  # type: ignore[override]
+        self._initialise(self.use_static_covariates)
+        for name, rule in _RULES.items():
+            check(name, self.model_params[name], rule)
+        check_fields(self)
+        if any(m.output_chunk_shift != self.output_chunk_shift for m in self.extra_members or ()):
+            raise ValueError("`extra_members` must have the ensemble's `output_chunk_shift`.")
+        self.blend_: Blend | None = None
+        seed = plain(self.random_state)
+        seeded = isinstance(seed, np.random.RandomState)
+        self._generator = copy.deepcopy(seed) if seeded else np.random.RandomState(seed)
+
+    # Training
+
+    def fit(
+        self,
+        series: TimeSeries | Sequence[TimeSeries],
+        past_covariates: TimeSeries | Sequence[TimeSeries] | None = None,
+        future_covariates: TimeSeries | Sequence[TimeSeries] | None = None,
+        verbose: bool | None = None,
+        sample_weight: TimeSeries | Sequence[TimeSeries] | str | None = None,
+        epochs: int = 0,
+    ) -> Self:
+        """Train the members and blend them. The arguments are those of a single model.
+
+        A second fit continues the networks, refits the extra members, and keeps their weights in
+        the blend. If it fails, nothing changes.
+        """
+        start, given = time.time(), (series, past_covariates, future_covariates)
+        targets, past, future = map(series2seq, given)
+        weight = _seams.sample_weights(sample_weight, targets)
+        by_role({"target": targets, "past": past, "future": future, "weight": weight})
+        data = Query.of_newest_rows(targets, past, future, weight)
+        deadline = start + self.time_limit if self.time_limit else None
+        trainer = self.pl_trainer_kwargs or {}
+        job = _jobs.Job(data, data.at_most(MOST_VALIDATION_WINDOWS), trainer, deadline)
+        run = partial(
+            _jobs.run, deadline=deadline, n_jobs=self.n_jobs, verbose=is_verbose(trainer, verbose)
+        )
+        with all_or_nothing(self):
+            if self.blend_ is None:
+                entries = self._entries(data, epochs or plain(self.n_epochs))
+                self._take(entries, run(job.train, list(entries)), job.trial)
+            else:
+                members = self.blend_.members
+                outcomes = run(partial(job.train_further, epochs=epochs), members)
+                if errors := [each.error for each in outcomes if each.error]:
+                    raise errors[0]
+                members = [new.member or old for new, old in zip(outcomes, members, strict=True)]
+                self.blend_ = replace(self.blend_, members=members)
+            self.training_series = self.past_covariate_series = self.future_covariate_series = None
+            super().fit(*map(seq2series, given))
+        return self
+
+    def _entries(self, data: Query, epochs: int | None) -> dict[Member, dict[str, Any]]:
+        """The unfitted members with their settings, in the order in which they train."""
+        H, first = self.output_chunk_length, data.series[0]
+        tables, given = [s.values(copy=False) for s in data.series], (self.input_chunk_length, H)
+        longest, _ = lengths.derived(tables, first.freq, given, plain(self.seasons))
+        levels = self.likelihood.quantiles if self.likelihood else _DECILES
+
+        def network(number: int, recipe: Recipe) -> tuple[Member, dict[str, Any]]:
+            L = recipe.context(longest, H)
+            settings = {"input_chunk_length": L, **recipe.arguments}
+            model = getattr(_models, f"{recipe.architecture}Model")(
+                output_chunk_length=H,
+                output_chunk_shift=self.output_chunk_shift,
+                use_static_covariates=self.use_static_covariates,
+                likelihood=QuantileRegression(levels),
+                add_encoders=self.model_params["add_encoders"],
+                n_epochs=epochs,
+                loss=self.loss,
+                seasons=[x for x in plain(self.seasons) or () if x <= L] or None,
+                non_negative=self.non_negative,
+                random_state=self._seed(),
+                **settings,
+            )
+            return NetworkMember(f"{number} {recipe.architecture}", model), settings
+
+        roles = {"target": data.series, "past": data.past, "future": data.future}
+        columns = {role: list(each[0].components) for role, each in roles.items() if each}
+        if self.use_static_covariates and first.static_covariates is not None:
+            columns["static"] = list(map(str, first.static_covariates))
+        layout = levels, H, self.loss == "mean", columns, first.dtype.name
+        lead, *others = map(network, range(1, self.n_members + 1), recipes(self.n_members))
+        extra = [
+            (ExtraMember(f"{number} {type(m).__name__.removesuffix('Model')}", m, *layout), str(m))
+            for number, m in enumerate(self.extra_members or (), self.n_members + 1)
+        ]
+        return dict([lead, *extra, *others])  # type: ignore[list-item]
+
+    def _take(
+        self, entries: dict[Member, Any], outcomes: list[_jobs.Outcome], trial: Query
+    ) -> None:
+        """Blend the members that were trained, and report on all."""
+        trained = [each for each in outcomes if isinstance(each.member, NetworkMember)]
+        if not trained:
+            error = next(each.error for each in outcomes if each.error)
+            error.add_note("Every network of the ensemble failed. This is the first one's error.")
+            raise error
+        trained += [each for each in outcomes if isinstance(each.member, ExtraMember)]
+        members, unseen, *_ = map(list, zip(*trained, strict=True))
+        blend, errors = Blend.equal(members, self.output_chunk_length), {}
+        if trial:
+            truth, naive = blend.lead.truth(trial)
+            medians = {m.name: median_of(x) for m, x in zip(members, unseen, strict=True)}
+            errors = {name: truth.mean_error(x) for name, x in {**medians, _NAIVE: naive}.items()}
+            blend = blend.weighed(unseen, truth) if truth.weight.any() else blend
+
+        self.blend_, self._rows = blend, {}
+        weights = {m.name: weight for m, weight in zip(blend.members, blend.weights, strict=True)}
+        for (member, settings), outcome in zip(entries.items(), outcomes, strict=True):
+            name, note = member.name, "" if outcome.member else "out of time"
+            if outcome.error is not None:
+                note = f"failed with {type(outcome.error).__name__}: {outcome.error}"
+                warnings.warn(f"Member {name} is left out, as it {note}", stacklevel=3)
+            scores = errors.get(name, np.nan), weights.get(name, 0.0)
+            self._rows[name] = settings, *scores, outcome.seconds, note
+        season = {"season": BlendPredictor(self).lead.network.period}
+        self._rows[_NAIVE] = season, errors.get(_NAIVE, np.nan), 0.0, 0.0, ""
+
+    def _seed(self) -> int:
+        return int(self._generator.randint(2**31 - 1))
+
+    # Forecasting
+
+    def predict(
+        self,
+        n: int,
+        series: TimeSeries | Sequence[TimeSeries] | None = None,
+        past_covariates: TimeSeries | Sequence[TimeSeries] | None = None,
+        future_covariates: TimeSeries | Sequence[TimeSeries] | None = None,
+        num_samples: int = 1,
+        verbose: bool | None = None,
+        predict_likelihood_parameters: bool = False,
+        show_warnings: bool = True,
+        random_state: int | None = None,
+    ) -> TimeSeries | Sequence[TimeSeries]:
+        """Forecast `n` steps. The arguments are those of a single model."""
+        given = self.training_series if series is None else series
+        if given is None and self.blend_ is not None:
+            raise ValueError("Pass `series`. A model keeps only a lone series that it trained on.")
+        targets, past, future = map(series2seq, (given, past_covariates, future_covariates))
+        options = num_samples, predict_likelihood_parameters, show_warnings, random_state
+        values, windows = self._forecast(n, targets, past, future, None, *options)
+        forecasts = self._as_series(values, windows, predict_likelihood_parameters)
+        return forecasts[0] if isinstance(given, TimeSeries) else forecasts
+
+    def _as_series(
+        self, values: np.ndarray, windows: InferenceWindows, parameters: bool
+    ) -> list[TimeSeries]:
+        return as_series(values, windows, self.likelihood if parameters else None)
+
+    def _forecast(  # type: ignore[override]
+        self,
+        n: int,
+        series: Any,
+        past: Any,
+        future: Any,
+        origins: Sequence[np.ndarray] | None,
+        num_samples: int,
+        parameters: bool,
+        show_warnings: bool,
+        random_state: int | None,
+    ) -> tuple[np.ndarray, InferenceWindows]:
+        if self.blend_ is None:
+            raise ValueError("The model must be fit before calling `predict`.")
+        check("num_samples", num_samples, Positive)
+        predictor = BlendPredictor(self)
+        origins = origins or [np.array([len(each)]) for each in series]
+        windows = predictor.windows(n, series, past, future, origins)
+        query = windows.query
+        super().predict(
+            n, series, query.past, query.future, num_samples, None, parameters, show_warnings
+        )
+        if self.likelihood is None:
+            values = predictor.points(windows, n)[..., None]
+        elif parameters:
+            values = predictor.quantiles(windows, n, self.likelihood.quantiles)
+            values = values.reshape(len(values), n, -1, 1)
+        else:
+            device = predictor.lead.device
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                torch.manual_seed(self._seed() if random_state is None else random_state)
+                values = predictor.samples(windows, n, num_samples)
+        return values, windows.dataset
+
+    @property
+    def leaderboard_(self) -> pd.DataFrame:
+        """The members, best first. The error is the median's MAE in each series' typical change."""
+        if self.blend_ is None:
+            raise AttributeError("There is no `leaderboard_` before `fit`.")
+        columns = ["settings", "validation_error", "weight", "seconds", "note"]
+        table = pd.DataFrame(self._rows.values(), pd.Index(self._rows, name="member"), columns)
+        return table.sort_values("validation_error", kind="stable")
+
+    # Files
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state.pop("format_version"))
+        self.__dict__ = state
+
+    def _cleaned_blend(self) -> Blend | None:
+        blend = self.blend_
+        return blend and replace(blend, members=[member.cleaned() for member in blend.members])
+
+    def save(self, path: str | os.PathLike | None = None, clean: bool = False) -> None:
+        """Write the ensemble with all its weights to one file, or leave an earlier one as it was.
+
+        With `clean`, the training series and the trainer's settings are left out.
+        """
+        target = Path(_seams.default_path(self, ".pkl") if path is None else path)
+        if self.blend_ is None and target.exists():
+            raise ValueError(
+                f"This model is not fitted, and {target} exists. Call `fit` first, or choose "
+                "another path."
+            )
+        content = pickle.dumps(_seams.cleaned(self) if clean else self, protocol=4)
+        with replacing(target) as (draft,):
+            draft.write_bytes(content + zlib.crc32(content).to_bytes(_CHECKSUM))
+
+    @staticmethod
+    def load(path: str | os.PathLike, trusted: bool = False) -> AutoEnsembleModel:
+        """Load what `save` wrote, on any device. `trusted` is as in Darts."""
+        content = memoryview(Path(path).read_bytes())
+        if zlib.crc32(content[:-_CHECKSUM]).to_bytes(_CHECKSUM) != content[-_CHECKSUM:]:
+            raise ValueError(f"{path} is damaged, or is not a saved ensemble. Save it again.")
+        return GlobalForecastingModel.load(path, trusted)
+
+
+document(AutoEnsembleModel)
+add_safe_globals([AutoEnsembleModel])
