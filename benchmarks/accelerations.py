@@ -10,7 +10,7 @@ import pandas as pd
 from ts_plugins.darts import _steps
 from ts_plugins.networks.layers import routes
 
-from .common import backtest, build, command_line, least, machine, seconds, show
+from .common import Page, backtest, build, command_line, least, seconds
 from .speed import data
 
 L = H = 96
@@ -48,7 +48,7 @@ def measure(name: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    names = command_line(__doc__).parse_args().models
-    print(machine())
-    table = pd.DataFrame({name: measure(name) for name in names})
-    show("Time without, over time with", table.rename_axis("acceleration"), digits=2)
+    options = command_line(__doc__).parse_args()
+    page = Page("accelerations", options.results)
+    table = pd.DataFrame({name: measure(name) for name in options.models})
+    page.show("Time without, over time with", table.rename_axis("acceleration"), digits=2)

@@ -1,4 +1,4 @@
-"""Draws the README's chart from the table of ratios in docs/benchmarks.md."""
+"""Draws the README's charts from the tables in `results/`."""
 
 import re
 from pathlib import Path
@@ -6,20 +6,22 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pandas as pd
 
-DOCS = Path(__file__).parent.parent / "docs"
+from .common import RESULTS
+from .field import summary
+
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
 WORK = {"step": "Training step", "fit": "Whole fit", "predict": "One forecast"}
+SINGLE = "PatchTST"
 
 
-def row(page: str, label: str) -> list[str]:
-    """The cells of the first table row with this label."""
-    return re.search(rf"^\| {label} \| (.*) \|$", page, re.MULTILINE)[1].split(" | ")
+def speed() -> None:
+    """The peer's time over ours."""
+    page = (RESULTS / "speed.md").read_text()
 
+    def row(label: str) -> list[str]:
+        return re.search(rf"^\| {label} \| (.*) \|$", page, re.MULTILINE)[1].split(" | ")
 
-if __name__ == "__main__":
-    page = (DOCS / "benchmarks.md").read_text()
-    ratios = pd.DataFrame(
-        {title: row(page, work) for work, title in WORK.items()}, row(page, "work")
-    )
+    ratios = pd.DataFrame({title: row(work) for work, title in WORK.items()}, row("work"))
     ax = ratios.astype(float).plot.bar(
         figsize=(12, 3.4), rot=0, width=0.8, color=["C0", "C9", "0.7"]
     )
@@ -30,4 +32,36 @@ if __name__ == "__main__":
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False, ncols=3)
     ax.margins(y=0.2)
-    plt.savefig(DOCS / "images/speed.png", bbox_inches="tight")
+    plt.savefig(IMAGES / "speed.png", bbox_inches="tight")
+
+
+def accuracy() -> None:
+    """Error against fitting time."""
+    table = summary(pd.read_csv(RESULTS / "field.csv"))
+    ensembles = table[table.index.str.startswith("AutoEnsemble")].sort_values("fit seconds")
+    sizes = ensembles.index.str.extract(r"(\d+)$")[0].fillna("default")
+    _, ax = plt.subplots(figsize=(8, 3.6), layout="constrained")
+    ax.axhline(1, color="0.8", linewidth=0.8)
+    ax.plot(ensembles["fit seconds"], ensembles["SQL"], "o-", color="C0")
+    labels = {name: f"ensemble, {size}" for name, size in zip(ensembles.index, sizes, strict=True)}
+    for name, color in ((SINGLE, "C9"), ("Chronos-2", "0.3"), ("NHITS", "C1")):
+        ax.plot(*table.loc[name, ["fit seconds", "SQL"]], "o", color=color)
+        labels[name] = name
+    for i, (name, label) in enumerate(labels.items()):
+        place, offset = table.loc[name, ["fit seconds", "SQL"]], (0, -15 if i == 1 else 7)
+        ax.annotate(label, tuple(place), offset, textcoords="offset points", ha="center")
+    ax.set(
+        xscale="log",
+        xlabel="seconds to fit, on one thread",
+        ylabel="quantile loss over Chronos-2's",
+    )
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.set_title("Twelve everyday tasks, at default settings")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.margins(0.15)
+    plt.savefig(IMAGES / "accuracy.png")
+
+
+if __name__ == "__main__":
+    speed()
+    accuracy()

@@ -5,6 +5,8 @@ import ast
 import logging
 import os
 import platform
+import shlex
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -42,12 +44,14 @@ GPU = torch.cuda.is_available()
 RESULTS = Path(__file__).parent / "results"
 
 
-def command_line(description: str | None) -> argparse.ArgumentParser:
-    """A parser with `--models`. It also silences the peers, who log whatever they are told."""
+def command_line(description: str | None, *others: str) -> argparse.ArgumentParser:
+    """A parser with `--models` and `--results`. It also silences the peers' logs."""
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--models", nargs="*", default=MODELS, choices=[*MODELS, SHARED_ONLY])
+    names = [*MODELS, SHARED_ONLY, *others]
+    parser.add_argument("--models", nargs="*", default=MODELS, choices=names)
+    parser.add_argument("--results", type=Path, default=RESULTS, help="where tables are written")
     return parser
 
 
@@ -193,16 +197,29 @@ def machine() -> str:
     return f"{torch.cuda.get_device_name() if GPU else device}; {versions}"
 
 
-def show(title: str, table: pd.DataFrame, digits: int = 3) -> None:
-    """Print a table as Markdown."""
+class Page:
+    """Markdown tables, printed and kept in a file under their command and their hardware."""
 
-    def cell(value: Any) -> str:
-        if isinstance(value, float):
-            return "" if np.isnan(value) else f"{value:.{digits}f}"
-        return str(value)
+    def __init__(self, name: str, folder: Path) -> None:
+        words = [Path(word).name if os.sep in word else word for word in sys.argv[1:]]
+        command = shlex.join(["python", "-m", f"benchmarks.{Path(sys.argv[0]).stem}", *words])
+        self.path, self.text = folder / f"{name}.md", ""
+        folder.mkdir(parents=True, exist_ok=True)
+        self._add(f"    {command}\n\n{machine()}\n")
 
-    table = table.reset_index()
-    rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy(object)]
-    print(
-        f"\n{title}\n", *(f"| {' | '.join(map(cell, row))} |" for row in rows), sep="\n", flush=True
-    )
+    def _add(self, text: str) -> None:
+        print(text, end="", flush=True)
+        self.text += text
+
+    def show(self, title: str, table: pd.DataFrame, digits: int = 3) -> None:
+        """Add a table."""
+
+        def cell(value: Any) -> str:
+            if isinstance(value, float):
+                return "" if np.isnan(value) else f"{value:.{digits}f}"
+            return str(value)
+
+        table = table.reset_index()
+        rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy(object)]
+        self._add(f"\n## {title}\n\n" + "".join(f"| {' | '.join(map(cell, r))} |\n" for r in rows))
+        self.path.write_text(self.text)

@@ -7,7 +7,15 @@ import pandas as pd
 from darts import TimeSeries
 from darts.models import LightGBMModel
 
-from .common import add_settings, backtest, build, command_line, linear_start, machine, show, truth
+from .common import (
+    Page,
+    add_settings,
+    backtest,
+    build,
+    command_line,
+    linear_start,
+    truth,
+)
 
 L, H = 168, 24
 
@@ -30,7 +38,7 @@ def main() -> None:
     add_settings(parser)
     parser.add_argument("path", type=Path, help="Bikeshare.csv, from the ISLP package")
     options = parser.parse_args()
-    print(machine())
+    page = Page("covariates", options.results)
     series, known = bike_rentals(options.path)
     if options.validation:
         series = series[: len(series) * 4 // 5]
@@ -58,7 +66,9 @@ def main() -> None:
     errors = {
         name: np.nanmean(np.abs(values - actual)) / naive for name, values in forecasts.items()
     }
-    show("Bike rentals", pd.Series(errors, name="relative MAE").rename_axis("model").to_frame())
+    page.show(
+        "Bike rentals", pd.Series(errors, name="relative MAE").rename_axis("model").to_frame()
+    )
 
 
 if __name__ == "__main__":

@@ -8,13 +8,13 @@ import onnxruntime
 import pandas as pd
 from darts.datasets import ETTh1Dataset
 
-from .common import build, command_line, machine, seconds, show, truth
+from .common import Page, build, command_line, seconds, truth
 from .peers import Size, our_arguments
 
 
 def main() -> None:
     options = command_line(__doc__).parse_args()
-    print(machine())
+    page = Page("export", options.results)
     series = ETTh1Dataset().load()["OT"][:11520].astype(np.float32)
     actual, contexts = truth(series, 8640, 96, stride=8), truth(series, 8640, 96, stride=8, lag=96)
     rows = {}
@@ -39,7 +39,7 @@ def main() -> None:
             row[f"{kind} MAE"] = float(np.abs(run(contexts) - actual).mean())
         row["size ratio"] = row["INT8 MB"] / row["float32 MB"]
         row["error change, %"] = 100 * (row["INT8 MAE"] / row["float32 MAE"] - 1)
-    show("The standard size, one column", pd.DataFrame(rows).T.rename_axis("model"), 2)
+    page.show("The standard size, one column", pd.DataFrame(rows).T.rename_axis("model"), 2)
 
 
 if __name__ == "__main__":

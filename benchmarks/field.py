@@ -1,4 +1,4 @@
-"""Default settings on twelve everyday tasks, beside seasonal naive and Chronos-2."""
+"""Default settings on twelve everyday tasks, beside seasonal naive, Chronos-2 and NHITS."""
 
 import ast
 from collections.abc import Callable
@@ -15,8 +15,16 @@ from neuralforecast import NeuralForecast
 from neuralforecast.losses.pytorch import MQLoss
 from neuralforecast.models import NHITS
 from scipy.special import ndtri
+from scipy.stats import gmean
 
-from .common import RESULTS, Cells, accepted, command_line, forecaster_class, machine, now, show
+from .common import (
+    Cells,
+    Page,
+    accepted,
+    command_line,
+    forecaster_class,
+    now,
+)
 from .tasks import TASKS, Task
 
 DECILES = np.arange(1, 10) / 10
@@ -141,32 +149,48 @@ def run(task: Task, fit: Callable[[Task], Forecaster]) -> dict[str, float]:
     return score(task, forecasts) | times
 
 
-def report(cells: pd.DataFrame) -> None:
-    """Print each score by task, and its geometric mean over Chronos-2's."""
+def summary(cells: pd.DataFrame) -> pd.DataFrame:
+    """A row for each model that has run on all the tasks. Ratios and times are geometric means."""
+    names = ["MASE", "SQL", "coverage", "fit seconds", "forecast seconds"]
+    table = cells.pivot_table(names, "model", "task", sort=False).dropna()
+    mase, sql, coverage, fit, forecast = (table[name] for name in names)
+    mase, sql = mase / mase.loc["Chronos-2"], sql / sql.loc["Chronos-2"]
+    columns = {
+        "MASE": gmean(mase, 1),
+        "SQL": gmean(sql, 1),
+        "worst MASE": mase.max(axis=1),
+        "coverage miss": (coverage - 0.8).abs().mean(axis=1),
+        "lowest coverage": coverage.min(axis=1),
+        "fit seconds": gmean(fit, 1),
+        "longest fit": fit.max(axis=1),
+        "forecast seconds": gmean(forecast, 1),
+    }
+    return pd.DataFrame(columns, table.index)
+
+
+def report(cells: pd.DataFrame, page: Page) -> None:
+    """The summary, and each score by task."""
+    if cells.query("model == 'Chronos-2'")["task"].nunique() == cells["task"].nunique():
+        page.show("Errors over Chronos-2's, and times", summary(cells))
     for name in ("MASE", "SQL", "coverage", "fit seconds"):
         table = cells.pivot_table(name, "model", "task", sort=False)
-        if name in ("MASE", "SQL") and "Chronos-2" in table.index:
-            ratios = np.log(table / table.loc["Chronos-2"])
-            table["over Chronos-2"] = np.exp(ratios.mean(axis=1, skipna=False))
-        show(name, table, 0 if "seconds" in name else 3)
+        page.show(name, table, 0 if "seconds" in name else 3)
 
 
 PEERS = {"seasonal naive": seasonal_naive, "Chronos-2": chronos, "NHITS": nhits}
 
 
 def main() -> None:
-    parser = command_line(__doc__)
+    parser = command_line(__doc__, "AutoEnsemble")
     parser.add_argument("folder", type=Path, help="the files that docs/benchmarks.md lists")
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--validation", action="store_true", help="cut the test rows off")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--set", type=ast.literal_eval, default={}, help="arguments, as a dict")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="where the cells are kept")
     options = parser.parse_args()
-    print(machine())
-    file = "field_validation.csv" if options.validation else "field.csv"
-    cells = Cells(options.results / file, ["model", "seed", "task"])
+    stem = "field_validation" if options.validation else "field"
+    cells = Cells(options.results / f"{stem}.csv", ["model", "seed", "task"])
 
     arguments = {"random_state": options.seed, **options.set}
     suffix = "".join(f", {key}={value}" for key, value in options.set.items())
@@ -179,7 +203,7 @@ def main() -> None:
         fits |= {name + suffix: partial(ours, name, arguments) for name in options.models}
         for name, fit in fits.items():
             cells.add({"model": name, "seed": options.seed, "task": label, **run(task, fit)})
-    report(cells.read())
+    report(cells.read(), Page(stem, options.results))
 
 
 if __name__ == "__main__":

@@ -16,10 +16,19 @@ import numpy as np
 from darts.datasets import ETTh1Dataset
 from sktime.split import ExpandingWindowSplitter
 
-import ts_plugins.sktime
-
 from . import speed
-from .common import GPU, Cells, backtest, build, command_line, machine, now, show, truth
+from .common import (
+    GPU,
+    Cells,
+    Page,
+    backtest,
+    build,
+    command_line,
+    forecaster_class,
+    machine,
+    now,
+    truth,
+)
 
 ROOT = Path(__file__).parent.parent
 # The peers' ten epochs alone would take eight minutes. A smaller fit favours them, as our warm-up
@@ -39,7 +48,7 @@ def everyday(name: str, scale: float) -> dict[str, float]:
         return backtest(build(name, L, H).fit(series[:trained]), series, trained, H)
 
     def in_sktime() -> np.ndarray:
-        y, cls = series.to_dataframe(), getattr(ts_plugins.sktime, f"{name}Forecaster")
+        y, cls = series.to_dataframe(), forecaster_class(name)
         forecaster = cls(L, H, random_state=0, verbose=False).fit(y[:trained])
         cv = ExpandingWindowSplitter(np.arange(1, H + 1), initial_window=1)
         table = forecaster.update_predict(y[trained - 1 :], cv, update_params=False)
@@ -94,7 +103,9 @@ def main() -> None:
 
     if "peer" in (table := cells.read()):
         ratios = table.assign(ratio=table["peer"] / table["ours"])
-        show("The peer's time over ours", ratios.pivot_table("ratio", "work", "model", sort=False))
+        Page("ratios", options.folder).show(
+            "The peer's time over ours", ratios.pivot_table("ratio", "work", "model", sort=False)
+        )
     if missing or not passed.exists():
         sys.exit(f"The tests {'passed' if passed.exists() else 'failed'}. Not measured: {missing}.")
 

@@ -8,14 +8,13 @@ from darts import TimeSeries, datasets
 
 from .common import (
     ALONE,
+    Page,
     add_settings,
     backtest,
     build,
     command_line,
     linear_start,
-    machine,
     ridge,
-    show,
     truth,
 )
 from .settings import BEST, EMA_ABLATIONS, PUBLISHED
@@ -89,13 +88,13 @@ def main() -> None:
     tables = ["main", "best", "ema", "smoothing"]
     parser.add_argument("--table", default="main", choices=tables)
     options = parser.parse_args()
-    print(machine())
+    page = Page(f"published_{options.table}_{options.context}", options.results)
     L, papers = options.context, options.context == 96 and not options.validation
 
     def report(data: str, horizon: int | str, table: pd.DataFrame) -> None:
         published = {n: PUBLISHED.get((data, n), {}).get(horizon, np.nan) for n in table.index}
         table = table.assign(published=pd.Series(published)) if papers else table
-        show(f"{data}, L {L}, H {horizon}: MSE", table.rename_axis("model"))
+        page.show(f"{data}, L {L}, H {horizon}: MSE", table.rename_axis("model"))
 
     for data in options.data:
         results, best = [], BEST.get((data, L), {})

@@ -16,7 +16,7 @@ from ts_plugins import networks
 from ts_plugins.networks.layers.ema import GatedEMA
 from ts_plugins.sktime import PatchTSTForecaster
 
-from .common import GPU, build, command_line, machine, seconds, show
+from .common import GPU, Page, build, command_line, linear_start, seconds
 
 DATA = {
     **{f"{rows:,} rows": (1, rows) for rows in (10**4, 10**5, 10**6)},
@@ -49,18 +49,18 @@ def _one_size(count: int, rows: int) -> dict[str, float]:
     return result
 
 
-def data_size(_: list[str]) -> None:
+def data_size(page: Page, _: list[str]) -> None:
     """Each size runs in a process of its own, so that it has its own peak."""
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         rows = {label: pool.submit(_one_size, *size).result() for label, size in DATA.items()}
-    show(
+    page.show(
         "PatchTST, L 24, H 12: time, and growth of the peak memory",
         pd.DataFrame(rows).T.rename_axis("data"),
         1,
     )
 
 
-def context(_: list[str]) -> None:
+def context(page: Page, _: list[str]) -> None:
     """A forward and backward pass at L = H, D 64 and a batch of 8."""
     device = "cuda" if GPU else "cpu"
 
@@ -86,25 +86,40 @@ def context(_: list[str]) -> None:
 
     parts = "EMA filter", "Autoformer", "Informer's encoder", "FEDformer"
     table = {f"L {L}": {name: cost(name, L) for name in parts} for L in (96, 512, 1024, 4096)}
-    show("Time, and memory kept for the backward pass", pd.DataFrame(table).rename_axis("part"))
+    page.show(
+        "Time, and memory kept for the backward pass", pd.DataFrame(table).rename_axis("part")
+    )
 
 
-def default_fit(models: list[str]) -> None:
+def _long_start() -> dict[str, float]:
+    series, before = TaxiNewYorkDataset().load(), _peak_megabytes()
+    elapsed = seconds(lambda: linear_start(4096, 96, series))
+    return {"seconds": elapsed, "MB": _peak_megabytes() - before}
+
+
+def start(page: Page, _: list[str]) -> None:
+    """Everything that precedes the first training step, at a long context."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        table = pd.DataFrame([pool.submit(_long_start).result()], ["L 4,096, H 96"])
+    page.show("The linear start", table.rename_axis("size"), 1)
+
+
+def default_fit(page: Page, models: list[str]) -> None:
     """10,000 rows of taxi counts, given only the two lengths."""
     series, rows = TaxiNewYorkDataset().load()[:10_000], {}
     for name in models:
         start = time.perf_counter()
         steps = build(name, 96, 24).fit(series).trainer.global_step
         rows[name] = {"seconds": round(time.perf_counter() - start), "steps": steps}
-    show("A default fit of 10,000 rows, L 96, H 24", pd.DataFrame(rows).T.rename_axis("model"))
+    page.show("A default fit of 10,000 rows, L 96, H 24", pd.DataFrame(rows).T.rename_axis("model"))
 
 
-TABLES = {"data": data_size, "context": context, "default_fit": default_fit}
+TABLES = {"data": data_size, "context": context, "start": start, "default_fit": default_fit}
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=list(TABLES))
     options = parser.parse_args()
-    print(machine())
+    page = Page("size", options.results)
     for table in options.tables:
-        TABLES[table](options.models)
+        TABLES[table](page, options.models)

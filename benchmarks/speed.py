@@ -14,7 +14,7 @@ from darts.datasets import ETTh1Dataset
 from sktime.forecasting.base import BaseForecaster
 from sktime.split import ExpandingWindowSplitter
 
-from .common import GPU, command_line, least, machine, now, seconds, show
+from .common import GPU, Page, command_line, least, now, seconds
 from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 Times = dict[str, float]
@@ -211,15 +211,15 @@ def main() -> None:
         help="share of the windows, origins, series and compute-bound batch, for both sides",
     )
     options = parser.parse_args()
-    print(machine())
+    page = Page("speed", options.results)
     ratios = {}
     for work in options.work:
         MEASURED.clear()
         table = pd.DataFrame({name: WORK[work](name, options.scale) for name in options.models}).T
         ratios[work] = table["peer"] / table["ours"]
         table[[column for column in table if "memory" not in column]] *= 1000
-        show(f"{work}, in ms", table.assign(ratio=ratios[work]).rename_axis("model"), digits=2)
-    show("The peer's time over ours", pd.DataFrame(ratios).T.rename_axis("work"), digits=1)
+        page.show(f"{work}, in ms", table.assign(ratio=ratios[work]).rename_axis("model"), digits=2)
+    page.show("The peer's time over ours", pd.DataFrame(ratios).T.rename_axis("work"), digits=1)
 
 
 if __name__ == "__main__":

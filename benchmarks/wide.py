@@ -16,7 +16,7 @@ from darts.utils.missing_values import fill_missing_values
 from sktime.forecasting.model_evaluation import evaluate
 from sktime.split import ExpandingWindowSplitter
 
-from .common import command_line, least, machine, seconds, show
+from .common import Page, command_line, least, seconds
 from .peers import ONE_COLUMN, InDarts, Size, our_forecaster, peers
 
 SIZE = Size(L=48, H=24)
@@ -89,12 +89,12 @@ def ratio(ours: Callable[[], Any], peer: Callable[[], Any]) -> float:
 
 def main() -> None:
     options = command_line(__doc__).parse_args()
-    print(machine())
+    page = Page("wide", options.results)
     ratios = {}
     for name in options.models:
         pairs = zip(cases(name, ours=True), cases(name, ours=False), strict=True)
         ratios[name] = {label: ratio(ours, peer) for (label, ours), (_, peer) in pairs}
-    show("The peer's time over ours", pd.DataFrame(ratios).rename_axis("work"), 1)
+    page.show("The peer's time over ours", pd.DataFrame(ratios).rename_axis("work"), 1)
 
 
 if __name__ == "__main__":

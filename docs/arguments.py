@@ -2,12 +2,11 @@
 
 import inspect
 import re
-from collections import defaultdict
 from pathlib import Path
 
 import ts_plugins.darts
 import ts_plugins.sktime
-from ts_plugins.networks import PatchTSTConfig
+from ts_plugins import networks
 
 NAMES = [
     cls.architecture.__name__
@@ -30,33 +29,38 @@ def described(cls: type) -> dict[str, tuple[str, str]]:
 
 def table(title: str, rows: dict[str, tuple[str, str]]) -> str:
     """A section of the page."""
-    lines = [f"| `{name}` | {default} | {text} |" for name, (default, text) in rows.items()]
+    lines = []
+    for key, (default, text) in rows.items():
+        name, _, host = key.partition(" ")
+        lines.append(f"| `{name}`{host and f' in {host}'} | {default} | {text} |")
     return "\n".join([f"## {title}\n", "| Argument | Default | Meaning |", "|---|---|---|", *lines])
+
+
+def in_both_hosts(name: str) -> dict[str, tuple[str, str]]:
+    """A model's arguments, with the host's name where only one has it or the two differ."""
+    darts = described(getattr(ts_plugins.darts, f"{name}Model"))
+    sktime = described(getattr(ts_plugins.sktime, f"{name}Forecaster"))
+    rows = {argument: row for argument, row in darts.items() if sktime.get(argument) == row}
+    for host, own in (("Darts", darts), ("sktime", sktime)):
+        for argument, (default, text) in own.items():
+            if darts.get(argument) != sktime.get(argument):
+                rows[f"{argument} {host}"] = default, text
+    return rows
 
 
 def page() -> str:
     """The whole page."""
-    own = inspect.signature(PatchTSTConfig).parameters
-    darts, sktime = (
-        {name: row for name, row in described(cls).items() if name not in own}
-        for cls in (ts_plugins.darts.PatchTSTModel, ts_plugins.sktime.PatchTSTForecaster)
-    )
-    both = {name: row for name, row in darts.items() if sktime.get(name) == row}
-    sections = {"In both hosts": both}
-    for title, rows in (("In Darts", darts), ("In sktime", sktime)):
-        sections[title] = {name: row for name, row in rows.items() if name not in both}
-
-    # An argument stands once, under the models that have it with the same default.
-    users = defaultdict(list)
-    for model in NAMES:
-        for name, row in described(getattr(ts_plugins.darts, f"{model}Model")).items():
-            if name not in darts:
-                users[name, row].append(model)
-    for (name, row), models in sorted(users.items(), key=lambda item: -len(item[1])):
-        title = "Every architecture" if models == NAMES else ", ".join(models)
-        sections.setdefault(title, {})[name] = row
+    sections = {}
+    for name in NAMES:
+        own = inspect.signature(getattr(networks, name).config_class).parameters
+        rows = in_both_hosts(name)
+        sections.setdefault("Shared by the seven", {k: x for k, x in rows.items() if k not in own})
+        sections[name] = {argument: rows[argument] for argument in own}
+    sections["AutoEnsemble"] = in_both_hosts("AutoEnsemble")
     intro = (
-        "# Arguments\n\n`help()` on a class shows all of its own. Only the lengths are positional."
+        "# Arguments\n\nEach of the seven models takes the shared arguments and those of its own "
+        "table. The ensemble takes only its own.\nA row that names no host holds in both. Only "
+        "lengths are positional, and `help()` on a class shows all of this."
     )
     return "\n\n".join([intro, *(table(*section) for section in sections.items())]) + "\n"
 

@@ -4,4 +4,4 @@ Import them from :mod:`ts_plugins.darts`, :mod:`ts_plugins.sktime` or, as plain 
 :mod:`ts_plugins.networks`. Importing this package alone loads neither host.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -156,3 +156,13 @@ def test_covariates_beyond_the_training_data_do_not_enter_its_statistics(fit):
     wild = KNOWN.copy()
     wild.iloc[80 + H :] = 1e9
     close(fit(frame(), future=wild).predict(), fit(frame(), future=KNOWN).predict(), 0)
+
+
+def test_a_past_covariate_that_runs_ahead_is_used_and_an_idle_one_is_not(fit):
+    past = frame(500, "pq", noise=9) / 9
+    y = frame(500, "a").add(past["p"].shift(6, fill_value=0), axis=0)
+    fitted = fit(y[:400], past[:400], n_epochs=None)
+    assert fitted.module.network.refiner.leads.tolist() == [6, 0]
+    ends = range(400, 496, 4)
+    errors = [fitted.predict(y=y[:n], past=past[:n])[0] - y[n : n + 4].to_numpy() for n in ends]
+    assert np.abs(errors).mean() < 0.35  # Without the covariate it is 0.8, and at best 0.08.

@@ -153,6 +153,12 @@ def test_an_extra_member_gets_the_weight_that_it_earns():
     assert extra[0].training_series is None
 
 
+def test_a_covariate_that_begins_in_the_newest_rows_leaves_the_weights_equal():
+    late = TimeSeries.from_dataframe(frame(110, "u")[95:].reindex(frame(110).index))
+    board = ensemble().fit(Y[:100], future_covariates=late).leaderboard_
+    assert list(board["weight"]) == [0.5, 0.5, 0]
+
+
 def test_a_member_that_fails_is_reported_and_left_out():
     with pytest.warns(UserWarning, match="Member 3 LinearRegression is left out"):
         model = ensemble(extra_members=[LinearRegressionModel(400)]).fit(Y)
@@ -212,7 +218,7 @@ def test_files_and_copies_keep_every_members_weights():
     network = DLinearModel(
         12, H, n_epochs=15, optimizer_kwargs={"lr": 0.02}, random_state=0, pl_trainer_kwargs=TRAINER
     )
-    model = ensemble(extra_members=[network]).fit(Y[:200])
+    model = ensemble(extra_members=[network], random_state=None).fit(Y[:200])
     assert model.leaderboard_.loc["3 DLinear", "weight"] > 0
     model.save(Path("a.pkl"))
     AutoEnsembleModel.load("a.pkl").save("b.pkl", clean=True)

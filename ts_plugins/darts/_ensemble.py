@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import pickle
+import secrets
 import time
 import warnings
 import zlib
@@ -22,6 +23,7 @@ from darts.models.forecasting.forecasting_model import GlobalForecastingModel
 from darts.utils.likelihood_models.torch import QuantileRegression
 from darts.utils.serialization import add_safe_globals
 from darts.utils.ts_utils import seq2series, series2seq
+from sklearn.utils import check_random_state
 
 from ..arguments import Count, Positive, Rule, check, check_fields, document, plain
 from ..fitting import lengths
@@ -116,9 +118,9 @@ class AutoEnsembleModel(_seams.EnsembleSeams, EnsembleConfig, EnsembleKeywords):
         if any(m.output_chunk_shift != self.output_chunk_shift for m in self.extra_members or ()):
             raise ValueError("`extra_members` must have the ensemble's `output_chunk_shift`.")
         self.blend_: Blend | None = None
-        seed = plain(self.random_state)
-        seeded = isinstance(seed, np.random.RandomState)
-        self._generator = copy.deepcopy(seed) if seeded else np.random.RandomState(seed)
+        # NumPy's own way to seed afresh leaves a generator that Darts refuses to load.
+        seed: Any = secrets.randbits(32) if self.random_state is None else plain(self.random_state)
+        self._generator = check_random_state(copy.deepcopy(seed))
 
     # Training
 
@@ -165,12 +167,13 @@ class AutoEnsembleModel(_seams.EnsembleSeams, EnsembleConfig, EnsembleKeywords):
     def _entries(self, data: Query, epochs: int | None) -> dict[Member, dict[str, Any]]:
         """The unfitted members with their settings, in the order in which they train."""
         H, first = self.output_chunk_length, data.series[0]
-        tables, given = [s.values(copy=False) for s in data.series], (self.input_chunk_length, H)
-        longest, _ = lengths.derived(tables, first.freq, given, plain(self.seasons))
+        tables, seasons = [s.values(copy=False) for s in data.series], plain(self.seasons)
+        longest, _ = lengths.derived(tables, first.freq, (self.input_chunk_length, H), seasons)
+        short, _ = lengths.derived(tables, first.freq, (None, H), seasons, attends=False)
         levels = self.likelihood.quantiles if self.likelihood else _DECILES
 
         def network(number: int, recipe: Recipe) -> tuple[Member, dict[str, Any]]:
-            L = recipe.context(longest, H)
+            L = recipe.context(longest, H, short)
             settings = {"input_chunk_length": L, **recipe.arguments}
             model = getattr(_models, f"{recipe.architecture}Model")(
                 output_chunk_length=H,
@@ -180,7 +183,7 @@ class AutoEnsembleModel(_seams.EnsembleSeams, EnsembleConfig, EnsembleKeywords):
                 add_encoders=self.model_params["add_encoders"],
                 n_epochs=epochs,
                 loss=self.loss,
-                seasons=[x for x in plain(self.seasons) or () if x <= L] or None,
+                seasons=[x for x in seasons or () if x <= L] or None,
                 non_negative=self.non_negative,
                 random_state=self._seed(),
                 **settings,
@@ -211,7 +214,7 @@ class AutoEnsembleModel(_seams.EnsembleSeams, EnsembleConfig, EnsembleKeywords):
         trained += [each for each in outcomes if isinstance(each.member, ExtraMember)]
         members, unseen, *_ = map(list, zip(*trained, strict=True))
         blend, errors = Blend.equal(members, self.output_chunk_length), {}
-        if trial:
+        if all(each is not None for each in unseen):
             truth, naive = blend.lead.truth(trial)
             medians = {m.name: median_of(x) for m, x in zip(members, unseen, strict=True)}
             errors = {name: truth.mean_error(x) for name, x in {**medians, _NAIVE: naive}.items()}

@@ -76,14 +76,18 @@ class Job:
         kept = {name: x for name, x in self.trainer.items() if name != "callbacks"}
         return _seams.set_trainer(_seams.cleaned(model), kept)
 
-    def _network(self, member: NetworkMember) -> tuple[Member, Member]:
+    def _network(self, member: NetworkMember) -> tuple[Member, Member | None]:
+        """The member after its fit and, if the data allows, before it had seen the newest rows."""
         stage = _FirstStage()
         model = self._fit(member.model.untrained_model(), self.data, 0, stage)
         if model.n_epochs is None and stage.weights:
             earlier = copy.deepcopy(model)
             earlier.model.network.load_state_dict(stage.weights)
         else:
-            earlier = self._fit(member.model.untrained_model(), self.data.earlier())
+            try:
+                earlier = self._fit(member.model.untrained_model(), self.data.earlier())
+            except ValueError:  # All the data was accepted, so a column begins in its newest rows.
+                return replace(member, model=model), None
         return replace(member, model=model), replace(member, model=earlier)
 
     def train(self, member: Member) -> Outcome:
@@ -92,7 +96,7 @@ class Job:
             member, earlier = self._network(member)
         else:
             member, earlier = member.fitted(self.data), member.fitted(self.data.earlier())
-        unseen = earlier.backtest(self.trial) if self.trial else None
+        unseen = earlier.backtest(self.trial) if earlier and self.trial else None
         if unseen is not None and unseen.isnan().all():
             raise ValueError("It forecast none of the newest rows. It may not accept gaps.")
         return Outcome(member, unseen)

@@ -151,6 +151,10 @@ class ExtraMember:
         model = self.model.untrained_model()
         enough = [i for i, s in enumerate(query.series) if len(s) >= model.min_train_series_length]
         query = self._arranged(query.only(enough) if enough else query)
+        if query.past and model.output_chunk_length < self.horizon:
+            raise ValueError(
+                f"With past covariates, its `output_chunk_length` must be at least {self.horizon}."
+            )
         weight = query.weight if model.supports_sample_weight else None
         given = _given(
             past_covariates=query.past, future_covariates=query.future, sample_weight=weight
@@ -161,7 +165,8 @@ class ExtraMember:
 
     def forecast(self, query: Query, n: int, spread: bool) -> Tensor:
         """(N, n, C, 1 + Q): the point and, with `spread`, the quantiles."""
-        query, needed = self._arranged(query), -(self.model.extreme_lags[0] or -1)
+        query = self._extended(self._arranged(query), n)
+        needed = -(self.model.extreme_lags[0] or -1)
         owners = np.arange(len(query.series)).repeat([len(each) for each in query.origins])
         origins = np.concatenate(query.origins)
         values = np.full((len(origins), n, query.series[0].width, 1 + len(self.levels)), np.nan)
@@ -174,14 +179,16 @@ class ExtraMember:
         return torch.from_numpy(values if spread else values[..., :1])
 
     def backtest(self, query: Query) -> Tensor:
-        """`forecast` for one chunk, where the covariates may end with the series."""
-        ahead = self.model.output_chunk_shift + max(
-            self.horizon, self.model.output_chunk_length or 0
-        )
+        """`forecast` for one chunk."""
+        return self.forecast(query, self.horizon, spread=True)
+
+    def _extended(self, query: Query, n: int) -> Query:
+        """Future covariates go on at their last row, as the model may read further than we do."""
+        ahead = n + (self.model.extreme_lags[5] or 0) + 1
         future = query.future and [
             s.append_values(s.all_values(copy=False)[-1:].repeat(ahead, 0)) for s in query.future
         ]
-        return self.forecast(replace(query, future=future), self.horizon, spread=True)
+        return replace(query, future=future)
 
     def _ask(self, n: int, query: Query) -> np.ndarray:
         model, known = self.model, getattr(self.model.likelihood, "quantiles", ())

@@ -16,6 +16,7 @@ from ..engine import explain_out_of_memory
 from ..fitting import start
 from ..fitting.holdout import MOST_VALIDATION_WINDOWS, Holdout
 from ..fitting.intervals import best_factors, start_errors
+from ..fitting.leads import find_leads
 from ..fitting.marks import NO_MARKS, with_marks
 from ..fitting.plan import GRADIENT_NORM, ROUNDS, Plan
 from ..fitting.windows import Sample, WindowSet, draw
@@ -208,6 +209,8 @@ def _calibrate(module: ForecastModule, fit: Fit) -> None:
         start.read_sample(network, sample, new, pooled)
     if new:
         start.solve(network, errors := module.objective.errors, windows)
+        if network.refiner is not None and network.shapes.past:
+            network.refiner.leads.copy_(find_leads(network, sample))
         if errors is not None:
             sizes, standardised = start_errors(network, sample, by_width=not pooled)
             module.objective.error_size.copy_(sizes)

@@ -18,6 +18,7 @@ from ..networks.layers.attention import Attention
 from ..networks.layers.ema import GatedEMA
 from ..networks.layers.fourier import Modes
 from ..networks.layers.wavelet import Multiwavelet
+from ._sources import owners_of
 
 RECORDED = (GatedEMA, Attention, AutoCorrelation, DecayingBlock, Modes, Multiwavelet)
 Tables = Iterator[tuple[str, pd.DataFrame]]
@@ -146,9 +147,10 @@ class Internals:
                 yield "attention", pd.DataFrame(weights, queries, keys)
 
     def _between_columns(self, weights: np.ndarray) -> pd.DataFrame:
-        """A covariate's two tokens, of its values and of its gap flags, count as one."""
-        targets = self.columns["target"]
-        keys = targets + 2 * self.columns.get("past", []) + 2 * self.columns.get("future", [])
+        """All of a covariate's tokens, of its columns and of their gap flags, count as one."""
+        targets = keys = self.columns["target"]
+        for role in ("past", "future"):
+            keys = keys + 2 * [name for name, _ in owners_of(role, self.columns.get(role, []), [])]
         return (
             pd.DataFrame(weights[: len(targets)].T, keys, targets)
             .groupby(level=0, sort=False)

@@ -20,7 +20,7 @@ class Source(NamedTuple):
     is_text: bool
 
 
-def _owners(role: str, names: list[str], text_statics: list[str]) -> Iterator[tuple[str, bool]]:
+def owners_of(role: str, names: list[str], text_statics: list[str]) -> Iterator[tuple[str, bool]]:
     """For each of a network's columns, the name of its covariate and whether that is text."""
     for name in names:
         stem = name.rpartition("#")[0]
@@ -38,7 +38,7 @@ def sources_of(predictor: Predictor) -> list[Source]:
     schema, sources = predictor.module.schema, []
     for role in ("past", "future", "static") if schema else ():
         assert schema is not None
-        owners = list(_owners(role, schema.columns.get(role, []), schema.text_statics))
+        owners = list(owners_of(role, schema.columns.get(role, []), schema.text_statics))
         for name, text in dict.fromkeys(owners):
             columns = [i for i, owner in enumerate(owners) if owner == (name, text)]
             sources.append(Source(name, role, columns, text))

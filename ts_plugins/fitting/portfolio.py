@@ -24,17 +24,30 @@ class Recipe:
     arguments: dict[str, Any] = field(default_factory=dict)
     share: float = 1  # of the longest context
 
-    def context(self, longest: int, horizon: int) -> int:
-        """This member's `input_chunk_length`."""
+    def context(self, longest: int, horizon: int, plain: int) -> int:
+        """This member's `input_chunk_length`. Without seasonal attention it reads `plain` steps."""
+        if not self.arguments.get("seasonal_attention", True):
+            return min(plain, longest)
         least = max(_FEWEST_HORIZONS * horizon, _FEWEST_STEPS)
         return min(max(int(self.share * longest), least), longest)
 
 
-# Each is the one that most improved the blend of those before it, on the validation rows of the
-# field benchmark.
+_ALONE: dict[str, Any] = {"linear_skip": False, "seasonal_attention": False, "step_head": False}
+# The first six blended best on the validation rows of the field benchmark. Models with the same
+# shared parts make much the same errors, so most of these depart in those parts or in their
+# training. The other five architectures follow, as they are slower.
 PORTFOLIO = (
     Recipe("PatchTST"),
-    Recipe("ITransformer", share=0.3),
+    Recipe("ITransformer"),
+    Recipe("PatchTST", {"effort": 2.0, "augmentation": False}, share=0.6),
+    Recipe("ITransformer", {"linear_skip": False}),
+    Recipe("ITransformer", {**_ALONE, "effort": 1.5}),
+    Recipe("ITransformer", {"use_reversible_instance_norm": False}),
+    Recipe("FEDformer"),
+    Recipe("RoPETransformer"),
+    Recipe("EMAformer"),
+    Recipe("Informer"),
+    Recipe("Autoformer"),
 )
 
 

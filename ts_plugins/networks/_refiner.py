@@ -1,12 +1,13 @@
 """The shared parts that read the whole context: earlier seasons, and a head for every step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ._base import Inputs, Shapes
+from ._base import Inputs, Shapes, join
 from .layers import step_head
 from .layers.precision import without_autocast
 from .layers.seasons import Context, SeasonalAttention
@@ -37,8 +38,17 @@ class Refiner(nn.Module):
     window's deviation far larger than any error.
     """
 
+    leads: Tensor
+    times: Tensor
+
     def __init__(self, shapes: Shapes, with_attention: bool, with_head: bool) -> None:
         super().__init__()
+        # A past covariate that runs this many steps ahead of the targets is, once it is delayed by
+        # as many, known in advance. One with a lead of zero is left to the architecture.
+        self.leads = nn.Buffer(torch.zeros(shapes.past, dtype=torch.long))
+        times = torch.arange(shapes.context + shapes.horizon)
+        self.times = nn.Buffer(times + shapes.shift * (times >= shapes.context), persistent=False)
+        shapes = replace(shapes, future=shapes.future + shapes.past)
         self.shapes, self.period = shapes, 1
         self.attention = SeasonalAttention(shapes) if with_attention else None
         sizes = self.attention.sizes if self.attention else (0, 0)
@@ -69,6 +79,14 @@ class Refiner(nn.Module):
             return list(self.parameters(recurse=False))
         return [*self.head.output.parameters(), *self.head.skew.parameters()]
 
+    def _known(self, x: Inputs) -> Tensor | None:
+        """(B, L + H, F + X). The covariates' gap flags follow their values, and are left out."""
+        future, past, X = x.future_covariates, x.past_covariates, self.shapes.past
+        if past is not None:
+            steps = (self.times.unsqueeze(1) - self.leads).clamp(0, self.shapes.context - 1)
+            past = past[..., :X].gather(1, steps.expand(len(past), -1, -1)) * (self.leads > 0)
+        return join(None if future is None else future[..., : self.shapes.future - X], past)
+
     def read(self, x: Inputs) -> Context:
         """The windows in units of their typical change."""
         y = x.past_target.mT.contiguous()
@@ -83,9 +101,7 @@ class Refiner(nn.Module):
 
         by_step, by_season = change(1), change(self.period)
         unit = (by_step * by_season).sqrt().clamp(min=_LEAST_CHANGE)
-        known = x.future_covariates  # Its gap flags come after its values, and are left out.
-        known = None if known is None else known[..., : self.shapes.future]
-        return Context(y / unit, seen, known, unit, (by_step / by_season).log())
+        return Context(y / unit, seen, self._known(x), unit, (by_step / by_season).log())
 
     def forward(self, x: Inputs, forecast: Tensor, steps: Tensor) -> Parts:
         """What to add to the (B, h, C) forecast so far, at some `steps` of the horizon."""
