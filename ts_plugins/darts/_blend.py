@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 # Samples take their ranks from at least this many paths of the leading network.
 _FEWEST_PATHS = 32
+# Neighbouring origins make nearly the same errors, and each costs every member a pass. So an update
+# scores one in this many, but at least this many.
+_NEIGHBOURS, _FEWEST_WINDOWS = 4, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +149,9 @@ class BlendPredictor:
     ) -> None:
         """Recalibrate the intervals on the errors in the last `new` rows of each series."""
         H, blend = self.model.output_chunk_length, self.blend
-        query = Query.of_new_rows(series, past, future, new, H).at_most(MOST_VALIDATION_WINDOWS)
+        query = Query.of_new_rows(series, past, future, new, H)
+        count = np.clip(len(query) // _NEIGHBOURS, _FEWEST_WINDOWS, MOST_VALIDATION_WINDOWS)
+        query = query.at_most(int(count))
         unseen = [member.backtest(query) for member in blend.members]
         truth, _ = blend.lead.truth(query)
         self.model.blend_ = blend.calibrated(unseen, truth, float(np.mean(new)) / H)
