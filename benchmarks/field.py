@@ -150,27 +150,29 @@ def run(task: Task, fit: Callable[[Task], Forecaster]) -> dict[str, float]:
 
 
 def summary(cells: pd.DataFrame) -> pd.DataFrame:
-    """A row for each model that has run on all the tasks. Ratios and times are geometric means."""
+    """A row for each model, over the tasks that it ran on. Ratios and times are geometric means."""
     names = ["MASE", "SQL", "coverage", "fit seconds", "forecast seconds"]
-    table = cells.pivot_table(names, "model", "task", sort=False).dropna()
+    table = cells.pivot_table(names, "model", "task", sort=False)
     mase, sql, coverage, fit, forecast = (table[name] for name in names)
     mase, sql = mase / mase.loc["Chronos-2"], sql / sql.loc["Chronos-2"]
+    mean = partial(gmean, axis=1, nan_policy="omit")
     columns = {
-        "MASE": gmean(mase, 1),
-        "SQL": gmean(sql, 1),
+        "tasks": mase.count(axis=1),
+        "MASE": mean(mase),
+        "SQL": mean(sql),
         "worst MASE": mase.max(axis=1),
         "coverage miss": (coverage - 0.8).abs().mean(axis=1),
         "lowest coverage": coverage.min(axis=1),
-        "fit seconds": gmean(fit, 1),
+        "fit seconds": mean(fit),
         "longest fit": fit.max(axis=1),
-        "forecast seconds": gmean(forecast, 1),
+        "forecast seconds": mean(forecast),
     }
     return pd.DataFrame(columns, table.index)
 
 
 def report(cells: pd.DataFrame, page: Page) -> None:
     """The summary, and each score by task."""
-    if cells.query("model == 'Chronos-2'")["task"].nunique() == cells["task"].nunique():
+    if "Chronos-2" in set(cells["model"]):
         page.show("Errors over Chronos-2's, and times", summary(cells))
     for name in ("MASE", "SQL", "coverage", "fit seconds"):
         table = cells.pivot_table(name, "model", "task", sort=False)

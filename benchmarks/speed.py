@@ -201,6 +201,7 @@ WORK: dict[str, Callable[[str, float], Times]] = {
 
 
 def main() -> None:
+    global PATIENCE
     parser = command_line(__doc__)
     usual = [work for work in WORK if GPU or work != "compiled"]
     parser.add_argument("--work", nargs="+", default=usual, choices=list(WORK))
@@ -210,7 +211,9 @@ def main() -> None:
         default=1.0,
         help="share of the windows, origins, series and compute-bound batch, for both sides",
     )
+    parser.add_argument("--patience", type=float, default=PATIENCE, help="seconds for repeats")
     options = parser.parse_args()
+    PATIENCE = options.patience
     page = Page("speed", options.results)
     ratios = {}
     for work in options.work:

@@ -18,8 +18,18 @@ def pytest_collection_modifyitems(items):
         exempt = any(map(item.get_closest_marker, ("every_architecture", "gpu")))
         if name in NAMES and not exempt:
             others = item.name.replace(name, "", 1)
-            if NAMES[zlib.crc32(others.encode()) % len(NAMES)] != name:
+            if NAMES[zlib.crc32(others.encode()) % len(NAMES)] != name or _is_other_host(item):
                 item.add_marker(pytest.mark.slow)
+
+
+def _is_other_host(item):
+    """The tests of rough data train whole plans, and so take the two hosts in turn as well."""
+    params = dict(item.callspec.params)
+    if item.path.stem != "test_rough_data" or "fit" not in params:
+        return False
+    host, name = params["fit"], params["name"]
+    others = item.name.replace(f"{host.__name__}-{name}", "", 1)
+    return HOSTS[zlib.crc32(others.encode()) % len(HOSTS)] is not host
 
 
 def pytest_runtest_setup(item):

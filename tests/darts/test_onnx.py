@@ -54,11 +54,11 @@ def check_export(name, dtype=np.float64, level=0.0, **arguments):
         close(actual.reshape(batch, H, -1), [f.values() for f in forecasts[:batch]], 50 * 1e-4 / 2)
 
 
-@pytest.mark.every_architecture
 def test_the_file_matches_predict_on_raw_values(name):
     check_export(name, level=1e9, linear_skip=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "likelihood",
     [GaussianLikelihood(), QuantileRegression([0.1, 0.5, 0.9])],
@@ -98,9 +98,7 @@ def run(inputs):
 @pytest.mark.parametrize(
     "kind",
     [
-        pytest.param(
-            kind, marks=() if kind in ("Weibull", "NegativeBinomial") else pytest.mark.slow
-        )
+        pytest.param(kind, marks=() if kind == "NegativeBinomial" else pytest.mark.slow)
         for kind in KINDS
     ],
 )
@@ -124,6 +122,7 @@ def test_given_a_history_the_file_agrees_on_flat_and_empty_windows():
         close(run({"past_target": target, "past_covariates": covariate}), expected, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_failed_export_leaves_the_earlier_file(monkeypatch):
     def fill_the_disk(proto, path):
         Path(path).write_bytes(b"half")
@@ -136,6 +135,7 @@ def test_a_failed_export_leaves_the_earlier_file(monkeypatch):
     assert {file.name: file.read_bytes() for file in Path().iterdir()} == {"m.onnx": b"good"}
 
 
+@pytest.mark.slow
 def test_the_file_keeps_counts_above_zero():
     y = series(columns="a").with_values(np.arange(79.0, -1, -1)[:, None])
     model("ITransformer").fit(y).to_onnx("m.onnx")

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import copy
-import os
-import pickle
 import secrets
 import time
 import warnings
-import zlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from darts import TimeSeries
-from darts.models.forecasting.forecasting_model import GlobalForecastingModel
 from darts.utils.likelihood_models.torch import QuantileRegression
 from darts.utils.serialization import add_safe_globals
 from darts.utils.ts_utils import seq2series, series2seq
@@ -30,12 +25,12 @@ from ..fitting import lengths
 from ..fitting.blending import median_of
 from ..fitting.holdout import MOST_VALIDATION_WINDOWS
 from ..fitting.portfolio import EnsembleConfig, Recipe, recipes
-from ..guards import all_or_nothing, replacing
+from ..guards import all_or_nothing
 from . import _jobs, _models, _seams
 from ._blend import Blend, BlendPredictor
 from ._datasets import InferenceWindows
+from ._ensemble_files import EnsembleFiles
 from ._forecasts import as_series
-from ._formats import FORMAT_VERSION, check_format
 from ._members import ExtraMember, Member, NetworkMember
 from ._query import Query
 from ._reading import by_role
@@ -57,8 +52,6 @@ _RULES = {
     ),
 }
 _NAIVE = "seasonal naive"
-# A saved ensemble ends with a checksum of this many bytes, which a reader of pickles ignores.
-_CHECKSUM = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -93,7 +86,7 @@ class EnsembleKeywords:
 
 
 @dataclass(eq=False, repr=False)
-class AutoEnsembleModel(_seams.EnsembleSeams, EnsembleConfig, EnsembleKeywords):
+class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
     """Trains a portfolio of unlike networks, and blends them by their errors on unseen rows.
 
     Attributes
@@ -306,42 +299,6 @@ class AutoEnsembleModel(_seams.EnsembleSeams, EnsembleConfig, EnsembleKeywords):
         columns = ["settings", "validation_error", "weight", "seconds", "note"]
         table = pd.DataFrame(self._rows.values(), pd.Index(self._rows, name="member"), columns)
         return table.sort_values("validation_error", kind="stable")
-
-    # Files
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "format_version": FORMAT_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state.pop("format_version"))
-        self.__dict__ = state
-
-    def _cleaned_blend(self) -> Blend | None:
-        blend = self.blend_
-        return blend and replace(blend, members=[member.cleaned() for member in blend.members])
-
-    def save(self, path: str | os.PathLike | None = None, clean: bool = False) -> None:
-        """Write the ensemble with all its weights to one file, or leave an earlier one as it was.
-
-        With `clean`, the training series and the trainer's settings are left out.
-        """
-        target = Path(_seams.default_path(self, ".pkl") if path is None else path)
-        if self.blend_ is None and target.exists():
-            raise ValueError(
-                f"This model is not fitted, and {target} exists. Call `fit` first, or choose "
-                "another path."
-            )
-        content = pickle.dumps(_seams.cleaned(self) if clean else self, protocol=4)
-        with replacing(target) as (draft,):
-            draft.write_bytes(content + zlib.crc32(content).to_bytes(_CHECKSUM))
-
-    @staticmethod
-    def load(path: str | os.PathLike, trusted: bool = False) -> AutoEnsembleModel:
-        """Load what `save` wrote, on any device. `trusted` is as in Darts."""
-        content = memoryview(Path(path).read_bytes())
-        if zlib.crc32(content[:-_CHECKSUM]).to_bytes(_CHECKSUM) != content[-_CHECKSUM:]:
-            raise ValueError(f"{path} is damaged, or is not a saved ensemble. Save it again.")
-        return GlobalForecastingModel.load(path, trusted)
 
 
 document(AutoEnsembleModel)

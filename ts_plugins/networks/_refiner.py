@@ -84,7 +84,7 @@ class Refiner(nn.Module):
         future, past, X = x.future_covariates, x.past_covariates, self.shapes.past
         if past is not None:
             steps = (self.times.unsqueeze(1) - self.leads).clamp(0, self.shapes.context - 1)
-            past = past[..., :X].gather(1, steps.expand(len(past), -1, -1)) * (self.leads > 0)
+            past = past[..., :X].gather(1, steps.expand(past.shape[0], -1, -1)) * (self.leads > 0)
         return join(None if future is None else future[..., : self.shapes.future - X], past)
 
     def read(self, x: Inputs) -> Context:
