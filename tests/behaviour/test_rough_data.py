@@ -27,7 +27,7 @@ def with_values(y, values):
 def test_a_lone_short_series_trains_and_is_forecast(fit, rows, n_epochs):
     y = 50 + frame(rows)
     forecast = fit(y, frame(rows, "p"), frame(40, "u"), n_epochs=n_epochs).predict()[0]
-    close(forecast - 50, 0, 3)
+    close(forecast - 50, 0, 4)  # A few rows may look like a trend.
     if rows == 1:
         close(forecast, y.to_numpy().repeat(H, 0), 0)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.helpers import close
-from ts_plugins.fitting.blending import Truth, blend_width_losses, blended, choose_weights
+from ts_plugins.fitting.blending import Truth, blend_width_losses, blended, choose_weights, widened
 from ts_plugins.fitting.intervals import best_factors
 
 LEVELS = torch.tensor([0.1, 0.5, 0.9])
@@ -47,6 +47,12 @@ def test_what_a_member_lacks_is_taken_from_the_others():
     own, nan = torch.tensor([10.0, 8, 10, 13]), torch.nan
     close(blended([own, torch.tensor([14, nan, nan, nan])], [3, 1]), own + 1)
     close(blended([own, torch.full((4,), nan)], [3, 1]), own)
+
+
+def test_a_quantile_that_most_members_put_at_zero_stays_there():
+    forecasts = torch.tensor([[2.0, 0, 1, 5], [2, 0, 2, 5], [2, 0.3, 3, 5]])
+    blend = blended(forecasts, [1, 1, 1])
+    close(widened(blend, 0.5, torch.zeros(())), [2, 0, 2, 3.5], 0)
 
 
 @pytest.mark.parametrize("width", [0.5, 1.5])

@@ -57,13 +57,18 @@ def completed(forecast: Tensor, others: Tensor) -> Tensor:
 
 
 def blended(forecasts: Iterable[Tensor], weights: Sequence[float]) -> Tensor:
-    """The weighted mean, level by level. The first forecast lacks nothing, and has some weight."""
-    mean, total = None, 0.0
+    """The weighted mean, level by level. The first forecast lacks nothing, and has some weight.
+
+    Where half of the weight says zero, so does the blend. An interval that began just above zero
+    would miss every day without a sale.
+    """
+    mean, zeros, total = None, torch.zeros(()), 0.0
     for forecast, weight in zip(forecasts, weights, strict=True):
         total += weight
         mean = forecast if mean is None else mean.lerp(completed(forecast, mean), weight / total)
+        zeros = zeros + weight * (forecast == 0)
     assert mean is not None
-    return mean
+    return mean.masked_fill(2 * zeros >= total, 0)
 
 
 def median_of(forecast: Tensor) -> Tensor:
@@ -76,6 +81,7 @@ def widened(forecast: Tensor, factors: Tensor | float, floor: Tensor) -> Tensor:
     """The forecast with its quantiles spread by `factors` (steps, 1, 1), and above its floor."""
     point, quantiles, median = forecast[..., :1], forecast[..., 1:], median_of(forecast)[..., None]
     spread = (median + factors * (quantiles - median)).to(point.dtype)
+    spread = spread.masked_fill(quantiles == 0, 0).sort().values  # No narrowing lifts one off zero.
     return torch.cat([point, spread], -1).maximum(floor.unsqueeze(-1))
 
 
