@@ -95,7 +95,7 @@ def test_the_architecture_learns_under_a_scheduler(name, device, schedule, repla
         fitted = default(name, device, 48, n_epochs=epochs, **settings).fit(y)
         return np.abs(fitted.predict(24).values() - truth.to_numpy()).mean()
 
-    assert error(5) < 0.25 < 0.4 < error(0)
+    assert error(5) < min(0.25, 0.6 * error(0))
     assert replays
 
 

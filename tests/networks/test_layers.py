@@ -14,7 +14,7 @@ from ts_plugins.networks.layers.dropout import Dropout
 from ts_plugins.networks.layers.ema import GatedEMA
 from ts_plugins.networks.layers.embedding import CircularConv, Patches, sinusoid
 from ts_plugins.networks.layers.normalisation import bridge
-from ts_plugins.networks.layers.routes import Linear, along_time
+from ts_plugins.networks.layers.routes import LayerNorm, Linear, along_time
 from ts_plugins.networks.layers.smoothing import period_smoother
 from ts_plugins.networks.layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
@@ -209,3 +209,9 @@ def test_only_a_lasting_jump_that_nothing_explains_moves_the_earlier_steps():
     for y in (season + 30.0 * (t >= 38), 9 * t, season + step + 30.0 * (t < 5), 0 * t):
         assert not lift(y).any()
     assert not lift(season + step, covariate=step / 10).any()
+
+
+def test_layer_norms_weights_get_their_gradients_over_many_rows_of_bfloat16():
+    norm, x = LayerNorm(8), (torch.randn(5000, 8) + torch.arange(8)).bfloat16()
+    ours, right = (torch.autograd.grad(norm(y).sum(), norm.weight)[0] for y in (x, x.float()))
+    assert (ours - right).norm() < 0.01 * right.norm()

@@ -15,7 +15,7 @@ from .layers.attention import Attention, CrossBlock, SelfBlock
 from .layers.dropout import Dropout
 from .layers.ema import GatedEMA
 from .layers.embedding import Covariates, Sinusoid
-from .layers.routes import Linear
+from .layers.routes import LayerNorm, Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 
@@ -72,7 +72,7 @@ class EMAformer(Network[EMAformerConfig]):
         self.ema: nn.Module = nn.Identity()
         if c.use_ema:
             self.ema = GatedEMA(D, c.decay_init, c.learn_decay, c.bidirectional, c.use_gate)
-        self.entry = nn.Sequential(nn.LayerNorm(D), Sinusoid(shapes.context, D), Dropout(c.dropout))
+        self.entry = nn.Sequential(LayerNorm(D), Sinusoid(shapes.context, D), Dropout(c.dropout))
         self.encoder = nn.Sequential(
             *(
                 EncoderLayer(c, SelfBlock(D, Attention(c.nhead)))

@@ -17,7 +17,7 @@ from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import CircularConv, Covariates, Sinusoid, with_placeholders
 from .layers.precision import widen
-from .layers.routes import Linear, attend
+from .layers.routes import LayerNorm, Linear, attend
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 
@@ -126,7 +126,7 @@ class Distil(nn.Module):
     def __init__(self, width: int, kernel: int) -> None:
         super().__init__()
         self.convolution = CircularConv(width, width, kernel, bias=True)
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:
         # Pooling a channels-last image needs no copy, and commutes with the increasing ELU.

@@ -13,7 +13,7 @@ from ._configs import HeadsConfig
 from .layers.attention import Attention, SelfBlock
 from .layers.dropout import Dropout
 from .layers.embedding import Add
-from .layers.routes import Linear
+from .layers.routes import LayerNorm, Linear
 from .layers.transformer import EncoderLayer
 
 
@@ -104,7 +104,7 @@ class ITransformer(Network[ITransformerConfig]):
                 for _ in range(c.num_encoder_layers)
             )
         )
-        self.norm = nn.LayerNorm(D)
+        self.norm = LayerNorm(D)
         self.has_tables = bool(c.channel_embedding or c.cycle_length)
         self.head: nn.Module = Linear(D, outputs)
         if self.has_tables:

@@ -15,7 +15,7 @@ from .layers.attention import Attention, SelfBlock, merge_heads, split_heads
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import Covariates, Patches
-from .layers.routes import Linear, logits
+from .layers.routes import LayerNorm, Linear, logits
 from .layers.transformer import EncoderLayer
 
 # The learned positions start within this distance of zero, as in the paper.
@@ -93,7 +93,7 @@ class PatchTST(Network[PatchTSTConfig]):
         shapes, c = self.shapes, self.config
         D = c.d_model
         attention = ResidualAttention if c.residual_attention else Attention
-        norm = TokenBatchNorm if c.norm == "batch" else nn.LayerNorm
+        norm = TokenBatchNorm if c.norm == "batch" else LayerNorm
 
         self.patches = Patches(shapes.context, c.patch_length, c.patch_stride)
         self.embedding = Linear(2 * c.patch_length, D)

@@ -18,7 +18,7 @@ from .layers.dropout import Dropout
 from .layers.ema import optional_ema
 from .layers.embedding import Covariates, Patches, angles, sinusoid, with_placeholders
 from .layers.precision import widen
-from .layers.routes import Linear
+from .layers.routes import LayerNorm, Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 # Finite, so that a query whose keys are all gaps still has something to attend to.
@@ -174,7 +174,7 @@ class RoPETransformer(Network[RoPETransformerConfig]):
             self.embedding: nn.Module = PatchEmbedding(2 * C + varying, c.patch_length, D)
         else:
             self.embedding = Linear(2 * C, D)
-        self.embedding_norm = nn.LayerNorm(D)
+        self.embedding_norm = LayerNorm(D)
         self.covariates = Covariates(0 if self.patches else varying, shapes, D)
         self.ema = optional_ema(c.ema_embedding, D)
         self.dropout = Dropout(c.dropout)
@@ -182,7 +182,7 @@ class RoPETransformer(Network[RoPETransformerConfig]):
             EncoderLayer(c, DecayingBlock(c, self.patches.count if self.patches else L, L))
             for _ in range(c.num_encoder_layers)
         )
-        self.decoder_embedding = nn.Sequential(Linear(2 * C, D), nn.LayerNorm(D))
+        self.decoder_embedding = nn.Sequential(Linear(2 * C, D), LayerNorm(D))
         self.decoder_covariates = Covariates(shapes.future, shapes, D)
         self.decoder = Decoder(
             H,

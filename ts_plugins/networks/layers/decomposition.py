@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .precision import widen
-from .routes import Linear, along_time
+from .routes import LayerNorm, Linear, along_time
 
 # Up to this length, one product with an n x n matrix beats a running sum.
 _DENSE_LENGTH = 256
@@ -45,7 +45,7 @@ class Decomposition(nn.Module):
         return x - trend, trend
 
 
-class SeasonalNorm(nn.LayerNorm):
+class SeasonalNorm(LayerNorm):
     """LayerNorm, less each feature's mean over time (which would cancel a bias)."""
 
     def __init__(self, width: int) -> None:

@@ -15,6 +15,8 @@ _VECTOR = 16
 _LEAST_CONVOLUTION = 2**23
 # Plain products beat the CPU's fused attention up to `_VECTOR` keys, or this many in bfloat16.
 _FEW_KEYS = 256
+# A sum of up to this many rows loses little in bfloat16.
+_FEW_ROWS = 256
 # On a GPU, cuDNN's attention gains nothing with so few keys, and is compiled for each new shape.
 _FEW_KEY_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -37,6 +39,20 @@ class Linear(nn.Linear):
         image = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         y = nn.functional.conv2d(image, self.weight[..., None, None], self.bias)
         return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+class LayerNorm(nn.LayerNorm):
+    """LayerNorm whose weights get their true gradients in bfloat16 on a CPU.
+
+    The fused kernel there adds them up row by row in bfloat16, and a long sum stops growing.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or x.dtype != torch.bfloat16 or x.numel() <= _FEW_ROWS * x.shape[-1]:
+            return super().forward(x)
+        x = nn.functional.layer_norm(x, self.normalized_shape, eps=self.eps)
+        x = x * self.weight.to(x.dtype)
+        return x if self.bias is None else x + self.bias.to(x.dtype)
 
 
 def along_time(matrix: Tensor, x: Tensor) -> Tensor:

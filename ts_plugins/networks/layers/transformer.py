@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .._configs import EncoderConfig
 from .dropout import Dropout
-from .routes import Linear
+from .routes import LayerNorm, Linear
 
 
 class FeedForward(nn.Sequential):
@@ -30,7 +30,7 @@ class EncoderLayer(nn.Module):
         self,
         config: EncoderConfig,
         attention: nn.Module,
-        norm: Callable[[int], nn.Module] = nn.LayerNorm,
+        norm: Callable[[int], nn.Module] = LayerNorm,
     ) -> None:
         super().__init__()
         self.attention = attention
@@ -51,10 +51,10 @@ class DecoderLayer(nn.Module):
         super().__init__()
         self.attention, self.cross_attention = attention, cross
         self.dropout = Dropout(config.dropout)
-        self.attention_norm = nn.LayerNorm(config.d_model)
-        self.cross_norm = nn.LayerNorm(config.d_model)
+        self.attention_norm = LayerNorm(config.d_model)
+        self.cross_norm = LayerNorm(config.d_model)
         self.feed_forward = FeedForward(config)
-        self.output_norm = nn.LayerNorm(config.d_model)
+        self.output_norm = LayerNorm(config.d_model)
 
     def forward(self, x: Tensor, memory: Tensor, rows: int, own: Mapping, cross: Mapping) -> Tensor:
         """Give the last `rows` tokens. A batch of one `x` serves every window of `memory`."""
