@@ -6,6 +6,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pandas as pd
 
+from ts_plugins.fitting.portfolio import EnsembleConfig
+
 from .common import RESULTS
 from .field import summary
 
@@ -39,14 +41,15 @@ def accuracy() -> None:
     """Error against fitting time."""
     table = summary(pd.read_csv(RESULTS / "field.csv"))
     ensembles = table[table.index.str.startswith("AutoEnsemble")].sort_values("fit seconds")
-    sizes = ensembles.index.str.extract(r"(\d+)$")[0].fillna("default")
+    sizes = ensembles.index.str.extract(r"(\d+)$")[0].fillna(EnsembleConfig.n_members)
     _, ax = plt.subplots(figsize=(8, 3.6), layout="constrained")
     ax.axhline(1, color="0.8", linewidth=0.8)
     ax.plot(ensembles["fit seconds"], ensembles["SQL"], "o-", color="C0")
-    labels = {name: f"ensemble, {size}" for name, size in zip(ensembles.index, sizes, strict=True)}
+    labels = {name: f"ensemble of {size}" for name, size in zip(ensembles.index, sizes, strict=True)}
     for name, color in ((SINGLE, "C9"), ("Chronos-2", "0.3"), ("NHITS", "C1")):
         ax.plot(*table.loc[name, ["fit seconds", "SQL"]], "o", color=color)
-        labels[name] = name
+        tasks = table.loc[name, "tasks"]
+        labels[name] = name if tasks == table["tasks"].max() else f"{name}, on {tasks} of the tasks"
     for i, (name, label) in enumerate(labels.items()):
         place, offset = table.loc[name, ["fit seconds", "SQL"]], (0, -15 if i == 1 else 7)
         ax.annotate(label, tuple(place), offset, textcoords="offset points", ha="center")
