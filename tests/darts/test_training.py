@@ -263,7 +263,9 @@ def test_short_weights_are_told_to_extend_with_zeros():
 
 
 @pytest.mark.slow
-def test_a_compiled_step_trains_alike(name):
+def test_a_compiled_step_trains_alike(name, monkeypatch):
+    # Compiled code draws other random numbers, so nothing may be dropped.
+    monkeypatch.setattr("ts_plugins.networks._surround._DROP_ARCHITECTURE", 0)
     settings = {"dropout": 0.0, "optimizer_cls": torch.optim.SGD, "optimizer_kwargs": {"lr": 0.1}}
     torch.compiler.reset()
     plain, compiled = (
