@@ -45,7 +45,9 @@ def accuracy() -> None:
     _, ax = plt.subplots(figsize=(8, 3.6), layout="constrained")
     ax.axhline(1, color="0.8", linewidth=0.8)
     ax.plot(ensembles["fit seconds"], ensembles["SQL"], "o-", color="C0")
-    labels = {name: f"ensemble of {size}" for name, size in zip(ensembles.index, sizes, strict=True)}
+    labels = {
+        name: f"ensemble of {size}" for name, size in zip(ensembles.index, sizes, strict=True)
+    }
     for name, color in ((SINGLE, "C9"), ("Chronos-2", "0.3"), ("NHITS", "C1")):
         ax.plot(*table.loc[name, ["fit seconds", "SQL"]], "o", color=color)
         tasks = table.loc[name, "tasks"]
