@@ -52,8 +52,9 @@ def accuracy() -> None:
         ax.plot(*table.loc[name, ["fit seconds", "SQL"]], "o", color=color)
         tasks = table.loc[name, "tasks"]
         labels[name] = name if tasks == table["tasks"].max() else f"{name}, on {tasks} of the tasks"
-    for i, (name, label) in enumerate(labels.items()):
-        place, offset = table.loc[name, ["fit seconds", "SQL"]], (0, -15 if i == 1 else 7)
+    below = SINGLE, ensembles.index[-1]
+    for name, label in labels.items():
+        place, offset = table.loc[name, ["fit seconds", "SQL"]], (0, -15 if name in below else 7)
         ax.annotate(label, tuple(place), offset, textcoords="offset points", ha="center")
     ax.set(
         xscale="log",
@@ -63,7 +64,7 @@ def accuracy() -> None:
     ax.xaxis.set_major_formatter("{x:g}")
     ax.set_title("Twelve everyday tasks, at default settings")
     ax.spines[["top", "right"]].set_visible(False)
-    ax.margins(0.15)
+    ax.margins(0.2, 0.15)
     plt.savefig(IMAGES / "accuracy.png")
 
 

@@ -1,6 +1,7 @@
 """Saves tiny models of the current format, with their forecasts: `python -m tests.saved.make`.
 
-Run it once for each new format. The files of a released format never change.
+Run it once for each new format, in the environment of `.ci/run`. With pyarrow installed, pandas
+would write names that cannot be read without it. The files of a released format never change.
 """
 
 import json
