@@ -42,7 +42,7 @@ def accuracy() -> None:
     table = summary(pd.read_csv(RESULTS / "field.csv"))
     ensembles = table[table.index.str.startswith("AutoEnsemble")].sort_values("fit seconds")
     sizes = ensembles.index.str.extract(r"(\d+)$")[0].fillna(EnsembleConfig.n_members)
-    _, ax = plt.subplots(figsize=(8, 3.6), layout="constrained")
+    _, ax = plt.subplots(figsize=(11, 3.6), layout="constrained")
     ax.axhline(1, color="0.8", linewidth=0.8)
     ax.plot(ensembles["fit seconds"], ensembles["SQL"], "o-", color="C0")
     labels = {
