@@ -58,7 +58,7 @@ class _Variants:
         lead, self.query = lead_of(case.model), query
         self.horizon, predictor = case.model.output_chunk_length, Predictor(lead.model)
         windows = lead.windows(query, self.horizon)
-        self.channel, self.columns = windows.channel(case.column), windows.columns
+        self.channel = windows.channel(case.column)
         self.sources = sources_of(predictor)
         self.names = list(dict.fromkeys(source.name for source in self.sources))
 
