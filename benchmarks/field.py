@@ -1,33 +1,29 @@
 """Default settings on twelve everyday tasks, beside seasonal naive, Chronos-2 and NHITS."""
 
-import ast
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from darts import TimeSeries
-from darts.models import Chronos2Model
-from darts.utils.likelihood_models.torch import QuantileRegression
 from neuralforecast import NeuralForecast
 from neuralforecast.losses.pytorch import MQLoss
 from neuralforecast.models import NHITS
 from scipy.special import ndtri
 from scipy.stats import gmean
 
-from .common import (
-    Cells,
-    Page,
-    accepted,
-    command_line,
-    forecaster_class,
-    now,
-)
+from .common import Cells, Page, now
 from .tasks import TASKS, Task
-
-DECILES = np.arange(1, 10) / 10
+from .trials import (
+    DECILES,
+    coverage,
+    label,
+    new_chronos,
+    new_forecaster,
+    quantile_loss,
+    trial_options,
+)
 
 # A fitted model: from the first row of a forecast to its deciles, (series, H, 9).
 Forecaster = Callable[[int], np.ndarray]
@@ -54,12 +50,8 @@ def chronos(task: Task) -> Forecaster:
     """Darts' Chronos-2 with its default weights, which trains nothing."""
     known = None if task.X is None else TimeSeries.from_dataframe(task.X.astype(np.float32))
     series = [TimeSeries.from_series(y.astype(np.float32)) for _, y in task.y.items()]
-    model = Chronos2Model(
-        (1, min(task.chronos_context, task.origins[-1])),
-        task.horizon,
-        likelihood=QuantileRegression(DECILES.tolist()),
-        pl_trainer_kwargs={"devices": 1, "enable_progress_bar": False},
-    ).fit(series[0][: task.origins[0]], future_covariates=known)
+    model = new_chronos(min(task.chronos_context, task.origins[-1]), task.horizon)
+    model.fit(series[0][: task.origins[0]], future_covariates=known)
 
     def forecast(origin: int) -> np.ndarray:
         seen = [each[:origin] for each in series]
@@ -111,9 +103,7 @@ def ours(name: str, arguments: dict[str, Any], task: Task) -> Forecaster:
     def between(first: int, stop: int) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         return y[(first <= rows) & (rows < stop)], None if X is None else X.iloc[first:stop]
 
-    model = forecaster_class(name)(
-        quantiles=DECILES.tolist(), verbose=False, **accepted(name, arguments)
-    )
+    model = new_forecaster(name, arguments)
     model.fit(*between(0, task.origins[0]), fh=range(1, task.horizon + 1))
 
     def forecast(origin: int) -> np.ndarray:
@@ -136,8 +126,8 @@ def score(task: Task, forecasts: np.ndarray) -> dict[str, float]:
     errors = errors[~np.isnan(truth) & (scale > 0)[..., None]]
     return {
         "MASE": np.abs(errors[:, len(DECILES) // 2]).mean(),
-        "SQL": 2 * np.maximum(DECILES * errors, (DECILES - 1) * errors).mean(),
-        "coverage": np.mean((errors[:, 0] >= 0) & (errors[:, -1] <= 0)),
+        "SQL": quantile_loss(errors),
+        "coverage": coverage(errors),
     }
 
 
@@ -153,7 +143,7 @@ def summary(cells: pd.DataFrame) -> pd.DataFrame:
     """A row for each model, over the tasks that it ran on. Ratios and times are geometric means."""
     names = ["MASE", "SQL", "coverage", "fit seconds", "forecast seconds"]
     table = cells.pivot_table(names, "model", "task", sort=False)
-    mase, sql, coverage, fit, forecast = (table[name] for name in names)
+    mase, sql, covered, fit, forecast = (table[name] for name in names)
     mase, sql = mase / mase.loc["Chronos-2"], sql / sql.loc["Chronos-2"]
     mean = partial(gmean, axis=1, nan_policy="omit")
     columns = {
@@ -161,8 +151,8 @@ def summary(cells: pd.DataFrame) -> pd.DataFrame:
         "MASE": mean(mase),
         "SQL": mean(sql),
         "worst MASE": mase.max(axis=1),
-        "coverage miss": (coverage - 0.8).abs().mean(axis=1),
-        "lowest coverage": coverage.min(axis=1),
+        "coverage miss": (covered - 0.8).abs().mean(axis=1),
+        "lowest coverage": covered.min(axis=1),
         "fit seconds": mean(fit),
         "longest fit": fit.max(axis=1),
         "forecast seconds": mean(forecast),
@@ -183,28 +173,24 @@ PEERS = {"seasonal naive": seasonal_naive, "Chronos-2": chronos, "NHITS": nhits}
 
 
 def main() -> None:
-    parser = command_line(__doc__, "AutoEnsemble")
-    parser.add_argument("folder", type=Path, help="the files that docs/benchmarks.md lists")
+    parser = trial_options(__doc__)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--validation", action="store_true", help="cut the test rows off")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--set", type=ast.literal_eval, default={}, help="arguments, as a dict")
     options = parser.parse_args()
     stem = "field_validation" if options.validation else "field"
     cells = Cells(options.results / f"{stem}.csv", ["model", "seed", "task"])
 
     arguments = {"random_state": options.seed, **options.set}
-    suffix = "".join(f", {key}={value}" for key, value in options.set.items())
-    for label in options.tasks:
-        task = TASKS[label](options.folder)
+    for key in options.tasks:
+        task = TASKS[key](options.folder)
         task = task.without_test_rows() if options.validation else task
-        fits = {
-            name: PEERS[name] for name in options.peers if not cells.has(model=name, task=label)
+        fits = {name: PEERS[name] for name in options.peers if not cells.has(model=name, task=key)}
+        fits |= {
+            label(name, options.set): partial(ours, name, arguments) for name in options.models
         }
-        fits |= {name + suffix: partial(ours, name, arguments) for name in options.models}
         for name, fit in fits.items():
-            cells.add({"model": name, "seed": options.seed, "task": label, **run(task, fit)})
+            cells.add({"model": name, "seed": options.seed, "task": key, **run(task, fit)})
     report(cells.read(), Page(stem, options.results))
 
 
