@@ -11,6 +11,7 @@ from .precision import widen, without_autocast
 
 # How many float32 numbers a CPU's vector unit takes at once.
 _VECTOR = 16
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below this many multiplications, turning a product into a convolution costs more than it saves.
 _LEAST_CONVOLUTION = 2**23
 # Plain products beat the CPU's fused attention up to `_VECTOR` keys, or this many in bfloat16.
@@ -24,9 +25,12 @@ _FEW_KEY_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 def _prefers_convolution(x: Tensor, outputs: int) -> bool:
     """Whether a product that maps `x` to this many outputs is faster as a 1 x 1 convolution.
 
-    PyTorch gives products to MKL and convolutions to oneDNN, which is twice as fast on AMD cores.
+    PyTorch gives products to MKL, which does not use the AVX-512 of AMD cores, and convolutions on
+    several threads to oneDNN, which does.
     """
-    plain = not x.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    if not (_HAS_AVX512 and x.is_cpu) or torch.compiler.is_compiling():
+        return False
+    plain = torch.is_autocast_enabled("cpu") or torch.get_num_threads() == 1
     return not plain and x.dtype == torch.float32 and x.numel() * outputs >= _LEAST_CONVOLUTION
 
 
