@@ -7,7 +7,7 @@ from unittest import mock
 
 import pandas as pd
 
-from ts_plugins.darts import _steps
+from ts_plugins.darts.training import steps
 from ts_plugins.networks.layers import routes
 
 from .common import Page, backtest, build, command_line, least, seconds
@@ -15,7 +15,7 @@ from .speed import data
 
 L = H = 96
 Switch = Callable[[], AbstractContextManager]
-NO_REPLAY: Switch = partial(mock.patch.object, _steps, "may_replay", return_value=False)
+NO_REPLAY: Switch = partial(mock.patch.object, steps, "may_replay", return_value=False)
 NO_CONVOLUTIONS: Switch = partial(mock.patch.object, routes, "_LEAST_CONVOLUTION", float("inf"))
 
 

@@ -25,8 +25,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 import ts_plugins.darts
 import ts_plugins.sktime
 
-from .shared_only import SharedOnlyForecaster, SharedOnlyModel
-
 MODELS = [
     "EMAformer",
     "Autoformer",
@@ -36,10 +34,7 @@ MODELS = [
     "FEDformer",
     "ITransformer",
 ]
-# The shared parts with no architecture, and the arguments that leave an architecture alone.
-SHARED_ONLY = "SharedOnly"
-NO_REFINER = {"seasonal_attention": False, "step_head": False}
-ALONE = {"linear_skip": False, **NO_REFINER}
+OTHERS = ["SeasonalAttention", "PretrainedTransformer"]
 GPU = torch.cuda.is_available()
 RESULTS = Path(__file__).parent / "results"
 
@@ -49,7 +44,7 @@ def command_line(description: str | None, *others: str) -> argparse.ArgumentPars
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     parser = argparse.ArgumentParser(description=description)
-    names = [*MODELS, SHARED_ONLY, *others]
+    names = [*MODELS, *OTHERS, *others]
     parser.add_argument("--models", nargs="*", default=MODELS, choices=names)
     parser.add_argument("--results", type=Path, default=RESULTS, help="where tables are written")
     return parser
@@ -65,7 +60,9 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def linear_start(L: int, H: int, series: TimeSeries) -> Any:
     """The closed-form forecast that `linear_skip` starts from, with no network."""
-    return build(SHARED_ONLY, L, H, n_epochs=0, **NO_REFINER).fit(series)
+    model = build("ITransformer", L, H, n_epochs=0, linear_skip=True, loss="mse").fit(series)
+    model.model.network.gain.data.zero_()
+    return model
 
 
 def ridge(series: TimeSeries, start: int, L: int, H: int, trained: int = 0) -> np.ndarray:
@@ -95,13 +92,12 @@ def ridge(series: TimeSeries, start: int, L: int, H: int, trained: int = 0) -> n
 
 def model_class(name: str) -> Any:
     """One of our Darts models."""
-    return SharedOnlyModel if name == SHARED_ONLY else getattr(ts_plugins.darts, f"{name}Model")
+    return getattr(ts_plugins.darts, f"{name}Model")
 
 
 def forecaster_class(name: str) -> Any:
     """One of our sktime forecasters."""
-    shared = name == SHARED_ONLY
-    return SharedOnlyForecaster if shared else getattr(ts_plugins.sktime, f"{name}Forecaster")
+    return getattr(ts_plugins.sktime, f"{name}Forecaster")
 
 
 def accepted(name: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,6 @@ def our_arguments(name: str, size: Size) -> dict[str, Any]:
         "num_decoder_layers": 1,
         "dropout": size.dropout,
         "batch_size": size.batch,
-        "recent_length": size.L,
         "channel_independent": False,
         "factor": 3,
         "modes": 64,

@@ -7,7 +7,6 @@ import pandas as pd
 from darts import TimeSeries, datasets
 
 from .common import (
-    ALONE,
     Page,
     add_settings,
     backtest,
@@ -71,9 +70,9 @@ def variants(table: str, name: str, best: dict[str, Any] | None) -> dict[str, di
     changes = {"ema_embedding": {"ema_embedding": True}} if name != "ITransformer" else {}
     changes = {"unchanged": {}, **(EMA_ABLATIONS if name == "EMAformer" else changes)}
     return {
-        "main": {"alone": ALONE, "default": {}},
+        "main": {"default": {}, "with linear_skip": {"linear_skip": True}},
         "best": {} if best is None else {"best": best},
-        "ema": {label: ALONE | change for label, change in changes.items()},
+        "ema": changes,
         "smoothing": {"period_smoothing": {"period_smoothing": 24}},
     }[table]
 

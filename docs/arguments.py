@@ -9,9 +9,9 @@ import ts_plugins.sktime
 from ts_plugins import networks
 
 NAMES = [
-    cls.architecture.__name__
-    for cls in vars(ts_plugins.darts).values()
-    if hasattr(cls, "architecture")
+    name.removesuffix("Model")
+    for name, cls in vars(ts_plugins.darts).items()
+    if hasattr(cls, "paper") and hasattr(cls, "architecture")
 ]
 
 
@@ -50,17 +50,21 @@ def in_both_hosts(name: str) -> dict[str, tuple[str, str]]:
 
 def page() -> str:
     """The whole page."""
-    sections = {}
+    common, pretrained = map(in_both_hosts, ("SeasonalAttention", "PretrainedTransformer"))
+    sections = {"Every single model": common}
     for name in NAMES:
         own = inspect.signature(getattr(networks, name).config_class).parameters
         rows = in_both_hosts(name)
-        sections.setdefault("Shared by the seven", {k: x for k, x in rows.items() if k not in own})
+        shared = {k: x for k, x in rows.items() if k not in own and k not in common}
+        sections.setdefault("Shared by the seven", shared)
         sections[name] = {argument: rows[argument] for argument in own}
+    sections["PretrainedTransformer"] = {k: x for k, x in pretrained.items() if common[k] != x}
     sections["AutoEnsemble"] = in_both_hosts("AutoEnsemble")
     intro = (
-        "# Arguments\n\nEach of the seven models takes the shared arguments and those of its own "
-        "table. The ensemble takes only its own.\nA row that names no host holds in both. Only "
-        "lengths are positional, and `help()` on a class shows all of this."
+        "# Arguments\n\nSeasonalAttention takes the first table. Each other single model takes "
+        "that too, and the tables that name it. The ensemble takes only its own.\nA row that names "
+        "no host holds in both. Only lengths are positional, and `help()` on a class shows all of "
+        "this."
     )
     return "\n\n".join([intro, *(table(*section) for section in sections.items())]) + "\n"
 

@@ -9,24 +9,24 @@ from sktime.performance_metrics.forecasting import MeanAbsoluteError
 from sktime.split import ExpandingWindowSplitter
 from statsmodels.datasets import co2
 
-from ts_plugins.darts import PatchTSTModel
-from ts_plugins.sktime import EMAformerForecaster
+from ts_plugins.darts import PretrainedTransformerModel
+from ts_plugins.sktime import PatchTSTForecaster
 
 y = co2.load_pandas().data["co2"]
 split = len(y) - 10 * 26
 print(f"{len(y)} weeks, {y.isna().sum()} of them missing. MAE in ppm of ten half-year forecasts:")
 
 series = TimeSeries.from_series(y)
-model = PatchTSTModel(input_chunk_length=104, output_chunk_length=26, n_epochs=3, random_state=0)
+model = PretrainedTransformerModel(output_chunk_length=26, n_epochs=0)  # It trains nothing.
 model.fit(series[:split], verbose=False)
 error = model.backtest(
     series, start=split, forecast_horizon=26, stride=26, retrain=False, metric=mae
 )
-print(f"  PatchTST in Darts     {error:.2f}")
+print(f"  pretrained, in Darts  {error:.2f}")
 
 folds = ExpandingWindowSplitter(fh=np.arange(1, 27), initial_window=split, step_length=26)
 forecasters = {
-    "EMAformer in sktime": EMAformerForecaster(n_epochs=3, random_state=0, verbose=False),
+    "PatchTST in sktime": PatchTSTForecaster(random_state=0, verbose=False),
     "same week last year": NaiveForecaster(sp=52),
 }
 for name, forecaster in forecasters.items():

@@ -4,7 +4,7 @@ import matplotlib
 import pytest
 import torch
 
-from tests.helpers import HOSTS, NAMES
+from tests.helpers import ARCHITECTURES, HOSTS, NAMES, OTHERS
 
 matplotlib.use("agg")
 torch.set_num_threads(1)  # The models are tiny, and the workers share the cores.
@@ -12,14 +12,23 @@ torch.set_num_threads(1)  # The models are tiny, and the workers share the cores
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Most tests check the shared code, so each runs on one architecture unless `slow` ones do."""
+    """Most tests check the shared code, so each runs on one model unless `slow` ones do."""
+    items[:] = [item for item in items if _name(item) not in OTHERS or _names(item) is NAMES]
     for item in items:
-        name = getattr(item, "callspec", None) and item.callspec.params.get("name")
+        name, names = _name(item), _names(item)
         exempt = any(map(item.get_closest_marker, ("every_architecture", "gpu")))
         if name in NAMES and not exempt:
             others = item.name.replace(name, "", 1)
-            if NAMES[zlib.crc32(others.encode()) % len(NAMES)] != name or _is_other_host(item):
+            if names[zlib.crc32(others.encode()) % len(names)] != name or _is_other_host(item):
                 item.add_marker(pytest.mark.slow)
+
+
+def _name(item):
+    return getattr(item, "callspec", None) and item.callspec.params.get("name")
+
+
+def _names(item):
+    return ARCHITECTURES if item.get_closest_marker("the_seven") else NAMES
 
 
 def _is_other_host(item):
@@ -45,11 +54,11 @@ def _seeded_and_in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(params=NAMES)
 def name(request):
-    """Each architecture."""
+    """Each single model."""
     return request.param
 
 
 @pytest.fixture(params=HOSTS, ids=lambda host: host.__name__)
 def fit(request, name):
-    """Fits each architecture through each host, behind one interface."""
+    """Fits each model through each host, behind one interface."""
     return lambda *data, **arguments: request.param(name, *data, **arguments)

@@ -16,42 +16,54 @@ from ts_plugins.columns import as_spelled_in
 
 ROOT = Path(__file__).parent.parent
 NAMES = [
-    cls.architecture.__name__
-    for cls in vars(ts_plugins.darts).values()
+    name.removesuffix("Model")
+    for name, cls in vars(ts_plugins.darts).items()
     if hasattr(cls, "architecture")
 ]
+OTHERS = ["PretrainedTransformer", "SeasonalAttention"]
+ARCHITECTURES = [name for name in NAMES if name not in OTHERS]
+# With this, a model forecasts well after one epoch. The two others do so by their nature.
+STARTED = networks.SEASONAL_PARTS
+QUICK = {"n_epochs": 1, "effort": 0.5, "random_state": 0}
 L, H = 12, 4
 TRAINER = {"accelerator": "cpu", "enable_progress_bar": False}
 
 
 def config_fields(name):
-    return {field.name for field in fields(getattr(networks, name).config_class)}
+    declaration = getattr(networks, name, networks.Network).config_class
+    return {field.name for field in fields(declaration)}
 
 
 def tiny(name, **arguments):
-    """Small sizes for one architecture, under the given arguments."""
+    """Small sizes for one model, under those of the given arguments that it has."""
     sizes = {"d_model": 8, "nhead": 2, "dim_feedforward": 8, "num_encoder_layers": 1}
     if name == "PatchTST":
         sizes |= {"patch_length": 4, "patch_stride": 2}
     sizes |= {"moving_average": 5}
+    if name in OTHERS:
+        own, seven = (
+            {field.name for field in fields(getattr(ts_plugins.darts, f"{each}Model"))}
+            for each in (name, "PatchTST")
+        )
+        arguments = {key: x for key, x in arguments.items() if key not in seven - own}
     return {**{key: x for key, x in sizes.items() if key in config_fields(name)}, **arguments}
 
 
 def model(name, context=L, horizon=H, trainer=None, **arguments):
-    arguments = tiny(name, **{"n_epochs": 1, "random_state": 0, **arguments})
+    arguments = tiny(name, **{**QUICK, **arguments})
     cls = getattr(ts_plugins.darts, f"{name}Model")
     return cls(context, horizon, pl_trainer_kwargs={**TRAINER, **(trainer or {})}, **arguments)
 
 
 def forecaster(name, context=L, horizon=H, **arguments):
-    arguments = {"n_epochs": 1, "random_state": 0, "device": "cpu", "verbose": False, **arguments}
+    arguments = {**QUICK, "device": "cpu", "verbose": False, **arguments}
     return getattr(ts_plugins.sktime, f"{name}Forecaster")(
         context, horizon, **tiny(name, **arguments)
     )
 
 
 def ensemble(**arguments):
-    shared = {"n_members": 2, "n_epochs": 1, "random_state": 0, "pl_trainer_kwargs": TRAINER}
+    shared = {"n_members": 2, **QUICK, "pl_trainer_kwargs": TRAINER}
     return ts_plugins.darts.AutoEnsembleModel(H, **shared | arguments)
 
 
@@ -73,6 +85,13 @@ def panel(frames):
 
 def weights(module):
     return np.concatenate([p.detach().cpu().numpy().ravel() for p in module.parameters()])
+
+
+def at_linear_start(fitted):
+    """The model with nothing left of what its weights add to the linear start."""
+    for weight in fitted.model.parameters():
+        weight.data.zero_()
+    return fitted
 
 
 def close(actual, expected, tolerance=1e-5):

@@ -120,17 +120,17 @@ def test_pytorch_still_keeps_these_attributes():
     assert x == 1.5
 
 
-def test_darts_private_names_are_used_in_one_file():
+def test_darts_private_names_are_called_in_one_file_and_overridden_in_one():
     theirs = {*dir(Model), *dir(Module), *dir(TimeSeries), *vars(series()), "_model_params"}
     theirs -= {*dir(torch.nn.Module), "_replace"}
     theirs |= {function.__name__ for function, _ in DARTS}
     private = {name for name in theirs if re.match("_[a-z]", name)}
     used = {}
-    for path in (ROOT / "ts_plugins/darts").glob("*.py"):
+    for path in (ROOT / "ts_plugins/darts").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if (name := getattr(node, "attr", getattr(node, "name", None))) in private:
                 used.setdefault(path.name, set()).add(name)
-    assert list(used) == ["_seams.py"], used
+    assert sorted(used) == ["_overrides.py", "_seams.py"], used
 
 
 def test_only_the_times_and_values_of_a_series_depend_on_its_rows():

@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import graphlib
 import inspect
 import subprocess
 import sys
@@ -21,8 +22,9 @@ SHARED = {"arguments", "columns", "guards"}
 LAYERS = {
     "networks": {"arguments"},
     "engine": set(),
-    "fitting": {"arguments", "networks", "engine"},
-    "darts": {*SHARED, "networks", "engine", "fitting"},
+    "distributions": {"networks", "engine"},
+    "fitting": {"arguments", "networks", "engine", "distributions"},
+    "darts": {*SHARED, "networks", "engine", "distributions", "fitting"},
     "sktime": {*SHARED, "networks", "fitting", "darts"},
     "explain": {*SHARED, "networks", "engine", "fitting", "darts", "sktime"},
 }
@@ -30,15 +32,39 @@ LAYERS = {
 pytestmark = pytest.mark.every_architecture
 
 
+def imports_of(path):
+    """Also those inside functions, and those for type hints."""
+    package = ".".join(path.parent.relative_to(ROOT).parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
+
+
 def imported(layer):
     for path in (ROOT / "ts_plugins" / layer).rglob("*.py"):
-        package = ".".join(path.parent.relative_to(ROOT).parts)
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                yield from ([*module.split("."), alias.name] for alias in node.names)
+        yield from imports_of(path)
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = {
+        tuple(
+            part for part in path.relative_to(ROOT).with_suffix("").parts if part != "__init__"
+        ): path
+        for path in (ROOT / "ts_plugins").rglob("*.py")
+    }
+    graph = {
+        module: {
+            tuple(name) if tuple(name) in files else tuple(name[:-1])
+            for name in imports_of(path)
+            if name[0] == "ts_plugins"
+        }
+        for module, path in files.items()
+    }
+    assert ("ts_plugins", "darts", "_module") in graph["ts_plugins", "darts", "_overrides"]
+    graphlib.TopologicalSorter(graph).prepare()  # This raises, and names the circle.
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -59,7 +85,7 @@ def test_other_layers_reach_a_hosts_models_only_through_their_interface(layer, h
 
 
 def test_the_package_and_its_networks_load_no_host():
-    code = f"import sys, ts_plugins.fitting.plan; assert not {HOSTS} & set(sys.modules)"
+    code = f"import sys, ts_plugins.fitting.procedure; assert not {HOSTS} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
@@ -80,6 +106,7 @@ def test_help_explains_every_argument_and_no_other(name):
         assert sorted(documented) == sorted(arguments(cls))
 
 
+@pytest.mark.the_seven
 def test_both_hosts_have_the_networks_arguments_with_its_defaults(name):
     own = inspect.signature(getattr(networks, name).config_class).parameters
     for cls in classes(name):
@@ -91,7 +118,8 @@ def test_both_hosts_have_the_networks_arguments_with_its_defaults(name):
 
 
 def test_the_examples_in_the_docstrings_run(name):
-    for cls in (getattr(networks, name), classes(name)[0]):  # sktime's checks run the forecaster's.
+    model = classes(name)[0]  # sktime's checks run the forecaster's.
+    for cls in filter(None, (model.architecture, model)):
         namespace = {**vars(import_module(cls.__module__)), "torch": torch}
         test = doctest.DocTestParser().get_doctest(cls.__doc__, namespace, name, None, 0)
         failed, attempted = doctest.DocTestRunner().run(test)

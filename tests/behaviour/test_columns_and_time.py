@@ -6,7 +6,20 @@ import pytest
 from darts import TimeSeries
 from darts.utils.timeseries_generation import linear_timeseries
 
-from tests.helpers import H, L, close, config_fields, forecaster, frame, model, panel, series
+from tests.helpers import (
+    STARTED,
+    H,
+    L,
+    at_linear_start,
+    close,
+    config_fields,
+    forecaster,
+    frame,
+    model,
+    panel,
+    series,
+    tiny,
+)
 
 
 def mixing(name):
@@ -159,7 +172,7 @@ IMPOSSIBLE = [
 
 @pytest.mark.every_architecture
 def test_impossible_settings_are_refused_by_name(name):
-    general = {"loss", "n_epochs", "linear_skip", "batch_size"}
+    general = {"loss", "n_epochs", "batch_size", *tiny(name, linear_skip=True)}
     cases = [case for case in IMPOSSIBLE if set(case) <= config_fields(name) | general]
     cases += [{"nhead": 8}] if name == "RoPETransformer" else []
     for case in cases:
@@ -214,6 +227,7 @@ def test_text_columns_of_x_are_encoded(name):
 
 @pytest.mark.parametrize(("context", "horizon"), [(2, 5), (5, 2), (4, 4)])
 @pytest.mark.parametrize("covariates", [False, True])
+@pytest.mark.the_seven
 def test_a_long_forecast_continues_a_ramp(name, context, horizon, covariates):
     ramp = linear_timeseries(0, 99, length=100)
     given = (
@@ -221,8 +235,9 @@ def test_a_long_forecast_continues_a_ramp(name, context, horizon, covariates):
         if covariates
         else {}
     )
-    fitted = model(name, context, horizon, n_epochs=0).fit(ramp[:60], **given)
-    fitted.model.network.shrink(0)
+    fitted = at_linear_start(
+        model(name, context, horizon, n_epochs=0, **STARTED).fit(ramp[:60], **given)
+    )
     for roll_size in range(1, horizon + 1):
         close(fitted.predict(13, roll_size=roll_size).values(), ramp[60:73].values(), 1e-3)
         close(fitted.predict(1, roll_size=roll_size).values(), [[60]], 1e-3)

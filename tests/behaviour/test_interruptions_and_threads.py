@@ -10,7 +10,7 @@ from sktime.split import ExpandingWindowSplitter
 
 from tests.helpers import H, close, forecaster, frame, model, series
 from ts_plugins.darts import NetworkModel
-from ts_plugins.darts._steps import Steps
+from ts_plugins.darts.training.steps import Steps
 from ts_plugins.explain import explain
 
 INTERRUPTED = (KeyboardInterrupt, SystemExit)

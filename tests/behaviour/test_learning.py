@@ -1,14 +1,13 @@
-"""The architectures learn by themselves, with no shared part to lean on."""
+"""The architectures learn by themselves."""
 
 import numpy as np
 import pytest
 
 from tests.helpers import H, close, config_fields, frame
 
-SHARED_OFF = {"linear_skip": False, "seasonal_attention": False, "step_head": False}
-ALONE = {**SHARED_OFF, "lr": 0.01, "dropout": 0.0, "d_model": 16, "loss": "mse"}
+ALONE = {"lr": 0.01, "dropout": 0.0, "d_model": 16, "loss": "mse"}
 
-pytestmark = pytest.mark.every_architecture
+pytestmark = [pytest.mark.every_architecture, pytest.mark.the_seven]
 
 
 def test_a_season(fit):
@@ -51,8 +50,5 @@ def test_columns_affect_each_other_exactly_when_set_to(fit, name):
 
 def test_training_starts_from_the_linear_forecast(fit):
     y = frame(200 + H, noise=0)
-    close(fit(y[:200], n_epochs=0).predict()[0], y[200:], 0.15)
-    assert (
-        np.abs(fit(y[:200], n_epochs=0, linear_skip=False).predict()[0] - y[200:]).max(axis=None)
-        > 0.3
-    )
+    close(fit(y[:200], n_epochs=0, linear_skip=True).predict()[0], y[200:], 0.15)
+    assert np.abs(fit(y[:200], n_epochs=0).predict()[0] - y[200:]).max(axis=None) > 0.3

@@ -1,5 +1,7 @@
 """Forecasts that a planner can add up, and intervals and paths that hold."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from darts.utils.likelihood_models.torch import (
 from sktime.forecasting.reconcile import ReconcilerForecaster
 from sktime.transformations.hierarchical.aggregate import Aggregator
 
-from tests.helpers import H, L, close, forecaster, frame, model, panel, series
+from tests.helpers import STARTED, H, L, close, forecaster, frame, model, panel, series
 
 LEVELS = (0.1, 0.5, 0.9)
 FH = range(1, H + 1)
@@ -69,11 +71,12 @@ def test_the_absolute_error_gives_the_median(fit):
 
 
 def test_counts_are_never_forecast_below_zero(fit):
-    assert fit(dwindling()).predict(2 * H).min() == 0
-    assert fit(dwindling(), quantiles=LEVELS).quantiles().min() == 0
+    assert fit(dwindling(), **STARTED).predict(2 * H).min() == 0
+    assert fit(dwindling(), quantiles=LEVELS, **STARTED).quantiles().min() == 0
 
 
 def test_the_floor_follows_the_data_unless_it_is_overruled(fit):
+    fit = partial(fit, **STARTED)
     assert fit(dwindling() + 0.5).predict().min() < -1
     assert fit(dwindling() - 1).predict().min() < -2
     assert fit(dwindling() / 79).predict().min() < -0.02  # This is what a min-max scaler gives.
@@ -98,7 +101,7 @@ def test_sktime_takes_a_likelihood_by_name(name):
 
 def test_an_in_sample_forecast_is_made_from_the_row_before(name):
     y = frame()
-    fitted = forecaster(name).fit(y)
+    fitted = forecaster(name, **STARTED).fit(y)
     residuals = fitted.predict_residuals(y)
     assert residuals.index.equals(y.index)
     assert 0.05 < residuals[L:].abs().to_numpy().mean() < 0.2  # The noise is 0.1.
@@ -110,7 +113,7 @@ def test_an_in_sample_forecast_is_made_from_the_row_before(name):
 def test_reconcilers_that_read_residuals_work(name, method):
     members = {key: frame(60, "a", seed).to_period() + 5 for seed, key in enumerate("xyz")}
     y = Aggregator().fit_transform(pd.concat(members, names=["id", "time"]))
-    forecast = ReconcilerForecaster(forecaster(name), method).fit(y, fh=FH).predict()
+    forecast = ReconcilerForecaster(forecaster(name, **STARTED), method).fit(y, fh=FH).predict()
     close(forecast.loc["__total"], sum(forecast.loc[key] for key in members))
     close(forecast.loc["x"], frame(60 + H, "a")[60:] + 5, 0.5)
 
@@ -126,7 +129,9 @@ def test_intervals_hold_at_each_step(name, epochs):
 @pytest.mark.parametrize("noise", [0.1, 0.9])
 def test_a_validation_series_narrows_or_widens_and_checkpoints_keep_that(name, noise):
     likelihood, later = QuantileRegression(list(LEVELS)), series(300, "a", noise=noise)
-    fitted = model(name, likelihood=likelihood, save_checkpoints=True, model_name="m", n_epochs=2)
+    fitted = model(
+        name, likelihood=likelihood, save_checkpoints=True, model_name="m", n_epochs=2, **STARTED
+    )
     fitted.fit(series(200, "a", noise=0.3), val_series=later, load_best=True)
     factors = fitted.model.objective.widening
     assert (factors < 1).all() if noise < 0.3 else (factors > 1).all()
@@ -148,7 +153,7 @@ def test_an_update_keeps_the_calibration_and_learns_from_new_errors(name, update
 
 def test_less_history_means_a_wider_interval(name):
     members = [10 + frame(100, "a", seed) for seed in range(4)]
-    fitted = forecaster(name, 24, quantiles=LEVELS).fit(panel(members))
+    fitted = forecaster(name, 24, quantiles=LEVELS, **STARTED).fit(panel(members))
     outage = pd.concat([members[1], frame(130, "a")[100:] * np.nan])
     later = panel([members[0], outage, *members[2:], members[0][-2:]])
     whole, after_outage, *_, new = width(fitted.update(later, update_params=False)).reshape(5, H)

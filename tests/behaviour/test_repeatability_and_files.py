@@ -21,7 +21,9 @@ from sktime.forecasting.naive import NaiveForecaster
 from tqdm.auto import tqdm
 
 from tests.helpers import NAMES, H, close, forecaster, frame, model, panel, series, weights
-from ts_plugins.darts import NetworkModel, _module, _persistence
+from ts_plugins.darts import NetworkModel, _module
+from ts_plugins.darts.files import saving
+from ts_plugins.darts.interface import SingleModel
 
 
 def test_a_forecast_repeats_alone_in_a_batch_and_in_a_backtest(name):
@@ -141,7 +143,7 @@ def test_a_damaged_file_fails_at_load_by_name(name, file):
     known = (
         b"input_chunk_length"
         if file == "m.pt"
-        else fitted.model.network.gain.detach().numpy().tobytes()
+        else next(fitted.model.parameters()).detach().numpy().tobytes()
     )
     for damaged in (whole[: len(whole) // 2], whole.replace(known, bytes(len(known)))):
         Path(file).write_bytes(damaged)
@@ -162,13 +164,14 @@ def test_every_kind_of_copy_keeps_the_weights(fit):
         joblib.load("m.joblib"),
         copy.deepcopy(original),
     ]
-    copies += [] if isinstance(original, NetworkModel) else [load_sktime(original.save())]
-    fitted.module.network.gain.data.zero_()
+    copies += [] if isinstance(original, SingleModel) else [load_sktime(original.save())]
+    for weight in fitted.module.parameters():
+        weight.data.zero_()
     for fitted.estimator in copies:
         close(fitted.predict(), expected, 0)
 
 
-@pytest.mark.parametrize("writer", [_module, _persistence], ids=["weights", "wrapper"])
+@pytest.mark.parametrize("writer", [_module, saving], ids=["weights", "wrapper"])
 def test_a_newer_format_is_refused(fit, monkeypatch, writer):
     estimator = fit(frame()).estimator
     monkeypatch.setattr(writer, "FORMAT_VERSION", 99)
@@ -213,7 +216,7 @@ def test_nothing_is_printed_or_written(fit, capfd, caplog):
 def test_a_fit_has_one_progress_bar(name, monkeypatch):
     bars = []
     monkeypatch.setattr(
-        "ts_plugins.darts._callbacks.tqdm", lambda **k: bars.append(tqdm(**k)) or bars[-1]
+        "ts_plugins.darts.training.callbacks.tqdm", lambda **k: bars.append(tqdm(**k)) or bars[-1]
     )
     fitted = model(name, n_epochs=2).fit(series(), val_series=series(), verbose=True)
     assert [(bar.n, bar.total) for bar in bars] == [(6, 6)]

@@ -6,7 +6,7 @@ import pytest
 from darts import TimeSeries
 from darts.utils.likelihood_models.torch import BetaLikelihood
 
-from tests.helpers import H, L, close, forecaster, frame, model, panel, series
+from tests.helpers import STARTED, H, L, close, forecaster, frame, model, panel, series
 
 PLANNED = {"n_epochs": None, "context": 36, "horizon": 12}
 
@@ -27,7 +27,7 @@ def with_values(y, values):
 def test_a_lone_short_series_trains_and_is_forecast(fit, rows, n_epochs):
     y = 50 + frame(rows)
     forecast = fit(y, frame(rows, "p"), frame(40, "u"), n_epochs=n_epochs).predict()[0]
-    close(forecast - 50, 0, 4)  # A few rows may look like a trend.
+    close(forecast - 50, 0, 2.5)  # The signal's amplitude is 1, and a few rows look like a trend.
     if rows == 1:
         close(forecast, y.to_numpy().repeat(H, 0), 0)
 
@@ -145,7 +145,7 @@ def test_lumpy_demand_keeps_its_large_orders():
 @pytest.mark.parametrize("noise", [1e-15, 1e-6])
 def test_a_covariate_that_hardly_varied_has_hardly_any_effect(fit, noise):
     price = 9.99 + noise * frame(312, "p", seed=4, noise=1)
-    fitted = fit(wave()[:300], future=price, n_epochs=3)
+    fitted = fit(wave()[:300], future=price, n_epochs=3, **STARTED)
     raised = price.mask(np.arange(312)[:, None] >= 300, 10.49)
     close(fitted.predict(future=raised), fitted.predict(), 0.5)
 
@@ -155,12 +155,14 @@ def test_a_covariate_that_hardly_varied_has_hardly_any_effect(fit, noise):
 def test_a_wild_covariate_barely_moves_a_forecast(fit, role, row):
     driver = frame(312, "y", seed=5, noise=1)
     y, spoiled = (wave() + 5 * driver)[:300], with_values(driver, {row: 999_999})
-    clean, wild = (fit(y, n_epochs=None, **{role: x}).predict() for x in (driver, spoiled))
+    clean, wild = (
+        fit(y, n_epochs=None, **STARTED, **{role: x}).predict() for x in (driver, spoiled)
+    )
     close(wild, clean, 2)  # Two seeds differ as much.
 
 
 def test_a_static_far_beyond_the_training_range_is_bounded(fit):
-    fitted = fit([frame(), frame(seed=1)], static=[{"size": 1.0}, {"size": 2.0}])
+    fitted = fit([frame(), frame(seed=1)], static=[{"size": 1.0}, {"size": 2.0}], **STARTED)
     close(fitted.predict(static=[{"size": 1e12}, {"size": -5.0}]), fitted.predict(), 0.3)
 
 

@@ -7,7 +7,7 @@ import pytest
 from darts import TimeSeries
 from darts.utils.likelihood_models import torch as likelihoods
 
-from tests.helpers import H, close, forecaster, frame, model, series
+from tests.helpers import STARTED, H, close, forecaster, frame, model, series
 
 LEVELS = (0.1, 0.5, 0.9)
 
@@ -22,7 +22,7 @@ def test_a_shift_moves_intervals_and_keeps_their_width(fit):
 
 def test_a_gaussians_sigma_takes_the_scale_and_not_the_shift(name):
     def parameters(y):
-        fitted = model(name, likelihood=likelihoods.GaussianLikelihood()).fit(y)
+        fitted = model(name, likelihood=likelihoods.GaussianLikelihood(), **STARTED).fit(y)
         return fitted.predict(H, predict_likelihood_parameters=True).values()
 
     expected = parameters(series(columns="a"))

@@ -26,6 +26,7 @@ def check_export(name, dtype=np.float64, level=0.0, **arguments):
     y, past, future = [], series(columns="p", seed=7), series(90, "uv", seed=8)
     for seed in range(5):
         values = series(seed=seed).values()
+        values[74, 1] = 1e3 * (seed == 2)
         values[[30, 72, 79 - seed], 0] = np.nan
         statics = pd.DataFrame({"size": [float(seed)]})
         y.append(
@@ -54,8 +55,13 @@ def check_export(name, dtype=np.float64, level=0.0, **arguments):
         close(actual.reshape(batch, H, -1), [f.values() for f in forecasts[:batch]], 50 * 1e-4 / 2)
 
 
+@pytest.mark.slow
+def test_the_pretrained_model_exports_its_quantiles():
+    check_export("PretrainedTransformer", likelihood=QuantileRegression([0.1, 0.5, 0.9]))
+
+
 def test_the_file_matches_predict_on_raw_values(name):
-    check_export(name, level=1e9, linear_skip=False)
+    check_export(name, level=1e9)
 
 
 @pytest.mark.slow

@@ -3,16 +3,13 @@
 import numpy as np
 import pytest
 import pytorch_lightning as pl
-from darts import TimeSeries
 from darts.utils.data import SequentialTorchTrainingDataset
-from darts.utils.likelihood_models.torch import QuantileRegression
 
-from tests.helpers import H, L, close, frame, model, series
-from ts_plugins.fitting.holdout import first_stage
-from ts_plugins.fitting.plan import ROUNDS, Plan
-from ts_plugins.networks import Surround
+from tests.helpers import STARTED, H, L, close, frame, model, series
+from ts_plugins.fitting.plan import FROM_SCRATCH, ROUNDS, Plan
+from ts_plugins.fitting.procedure import held_out_epochs
 
-FIRST_STAGE = first_stage(ROUNDS, planned=True)
+FIRST_STAGE = held_out_epochs(ROUNDS, planned=True)
 
 
 class Watch(pl.Callback):
@@ -37,20 +34,14 @@ def planned(name="PatchTST", watch=None, trainer=None, **arguments):
     return model(name, n_epochs=None, trainer=trainer, **arguments)
 
 
-@pytest.fixture
-def shares(monkeypatch):
-    """Lists the share of its training that each fit keeps."""
-    kept, real = [], Surround.shrink
-    monkeypatch.setattr(Surround, "shrink", lambda self, x: (kept.append(x), real(self, x)))
-    return kept
-
-
 def test_the_budget_the_batch_and_the_augmentation_follow_the_data():
-    short, long, huge = (Plan.for_size(windows, 1, None) for windows in (100, 10**4, 10**7))
+    short, long, huge = (Plan.of(FROM_SCRATCH, n, 1, 0, None) for n in (100, 10**4, 10**7))
     assert short.steps < long.steps < huge.steps <= 50 * short.steps
-    assert short.augmentation == 1 > long.augmentation > huge.augmentation == 0
-    assert Plan.for_size(100, 300, None).batch_size < short.batch_size
-    assert Plan.for_size(100, 1, 7).batch_size == 7
+    assert short.mixing == 1 > long.mixing > huge.mixing == 0
+    assert short.synthetic > 0.5 > long.synthetic > 0.001 > huge.synthetic
+    assert Plan.of(FROM_SCRATCH, 100, 300, 0, None).batch_size < short.batch_size
+    assert Plan.of(FROM_SCRATCH, 100, 1, 0, 7).batch_size == 7
+    assert Plan.of(FROM_SCRATCH, 10**4, 1, 10**4, None).examples < long.examples / 3
 
 
 def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
@@ -74,14 +65,16 @@ def test_a_validation_series_chooses_the_weights_to_keep(name):
 def test_the_newest_windows_validate_first_and_train_afterwards(name):
     fitted = planned(name, watch := Watch()).fit(series())
     validation = set(fitted.trainer.datamodule.val_dataset.ids.tolist())
-    assert validation == set(range(52, 65))
-    assert max(map(max, watch.trained[:FIRST_STAGE])) == 52 - H  # They share no target.
+    assert validation == set(range(64 - L, 65))  # The cutoff is row 64 of 80.
+    assert max(map(max, watch.trained[:FIRST_STAGE])) == 64 - L - H  # They share no target.
     assert set.union(*watch.trained[FIRST_STAGE:]) == set(range(65))
 
 
+@pytest.mark.the_seven
 def test_the_newest_windows_inform_the_final_linear_start(fit):
     starts = (
-        fit(frame(columns="a"), n_epochs=n).module.network.linear_skip.start for n in (None, 0)
+        fit(frame(columns="a"), n_epochs=n, **STARTED).module.network.linear_skip.start
+        for n in (None, 0)
     )
     close(*starts, 1e-6)
 
@@ -90,47 +83,28 @@ def test_a_custom_dataset_is_planned_too():
     y = series(200, noise=0.01)
     dataset = SequentialTorchTrainingDataset(y[:-H], input_chunk_length=L, output_chunk_length=H)
     fitted = planned(linear_skip=False).fit_from_dataset(dataset)
-    assert fitted.trainer.global_step == ROUNDS * Plan.for_size(len(dataset), 2, None).steps
+    assert (
+        fitted.trainer.global_step
+        == ROUNDS * Plan.of(FROM_SCRATCH, len(dataset), 2, 0, None, 0.5).steps
+    )
     assert np.abs(fitted.predict(H, y[:-H]).values() - y[-H:].values()).mean() < 0.1
 
 
 def test_a_users_own_stopping_rule_still_ends_with_the_linear_start_of_all_windows():
     hasty = pl.callbacks.EarlyStopping("val_loss", min_delta=10, patience=1)
     y = series(columns="a")
-    fitted = planned(watch=hasty).fit(y)
+    fitted = planned(watch=hasty, **STARTED).fit(y)
     assert fitted.epochs_trained == 2
-    close(*(m.model.network.linear_skip.start for m in (fitted, model("PatchTST").fit(y))))
+    close(
+        *(m.model.network.linear_skip.start for m in (fitted, model("PatchTST", **STARTED).fit(y)))
+    )
 
 
-def test_training_is_kept_as_far_as_the_newest_windows_support_it(shares):
-    noise = TimeSeries.from_values(np.random.default_rng(0).normal(size=200))
-    planned().fit(noise)
-    planned().fit(noise, future_covariates=noise)
-    assert shares[0] < 0.5 < 0.9 < shares[1]
-
-
-def test_keeping_none_of_it_leaves_the_linear_start():
-    y, known = series(noise=0), series(90, "u", seed=1)
-    fitted = model("PatchTST", optimizer_kwargs={"lr": 0.1}).fit(y[:-H], future_covariates=known)
-    assert np.abs(fitted.predict(H).values() - y[-H:].values()).max() > 1e-2
-    fitted.model.network.shrink(0)
-    close(fitted.predict(H).values(), y[-H:].values(), 1e-3)
-
-
-def test_a_fit_that_is_never_validated_keeps_all_its_training(shares):
-    trainer = {"limit_val_batches": 0, "limit_train_batches": 1}
-    planned(trainer=trainer, likelihood=QuantileRegression()).fit(series())
-    assert shares == []
-
-
-def test_augmentation_belongs_to_a_planned_fit_and_can_be_turned_off():
-    def differs(**arguments):
-        short = {"trainer": {"limit_train_batches": 1}, **arguments}
-        on, off = (model("PatchTST", augmentation=x, **short).fit(series()) for x in (True, False))
-        return on.predict(H) != off.predict(H)
-
-    assert differs(n_epochs=None)
-    assert not differs(n_epochs=1)
+@pytest.mark.parametrize("n_epochs", [None, 10])
+def test_augmentation_can_be_turned_off(n_epochs):
+    short = {"n_epochs": n_epochs, "effort": 0.1}
+    on, off = (model("PatchTST", augmentation=x, **short).fit(series()) for x in (True, False))
+    assert on.predict(H) != off.predict(H)
 
 
 def test_one_more_epoch_does_not_jolt_a_planned_model():

@@ -11,7 +11,7 @@ from darts.dataprocessing.transformers import MinTReconciliator, MissingValuesFi
 from darts.explainability import ShapExplainer
 from darts.utils.likelihood_models.torch import QuantileRegression
 
-from tests.helpers import TRAINER, H, L, close, config_fields, frame, model, series, tiny
+from tests.helpers import STARTED, TRAINER, H, L, close, config_fields, frame, model, series, tiny
 from ts_plugins.darts import NetworkModel
 
 LEVELS = [0.1, 0.5, 0.9]
@@ -123,13 +123,14 @@ def test_gridsearch_and_optuna_find_the_context_that_covers_the_season(name):
 
 def test_a_shift_forecasts_the_later_steps(name):
     y = series(200, noise=0.01)
-    forecast = model(name, output_chunk_shift=3).fit(y[:190]).predict(H)
+    forecast = model(name, output_chunk_shift=3, **STARTED).fit(y[:190]).predict(H)
     assert forecast.time_index.equals(y[193:197].time_index)
     close(forecast.values(), y[193:197].values(), 0.2)
 
 
+@pytest.mark.the_seven
 def test_monte_carlo_dropout_samples_and_is_switched_off_again(name):
-    fitted = model(name, linear_skip=False).fit(series())
+    fitted = model(name).fit(series())
     before = fitted.predict(H)
     paths = fitted.predict(H + 1, num_samples=20, mc_dropout=True, random_state=1)
     assert paths.all_values().std(-1).min() > 0
@@ -137,6 +138,7 @@ def test_monte_carlo_dropout_samples_and_is_switched_off_again(name):
     assert fitted.predict(H) == before
 
 
+@pytest.mark.the_seven
 def test_monte_carlo_dropout_without_dropout_repeats_the_forecast_as_in_darts(name):
     fitted = model(name, dropout=0.0).fit(series())
     paths = fitted.predict(H, num_samples=3, mc_dropout=True).all_values()
@@ -145,7 +147,7 @@ def test_monte_carlo_dropout_without_dropout_repeats_the_forecast_as_in_darts(na
 
 def test_ensembles_and_their_files(name):
     y = series()
-    members = [model(name, random_state=seed) for seed in (1, 2)]
+    members = [model(name, random_state=seed, **STARTED) for seed in (1, 2)]
     mean = np.mean([member.untrained_model().fit(y).predict(H).values() for member in members], 0)
     naive = models.NaiveEnsembleModel([m.untrained_model() for m in members]).fit(y)
     close(naive.predict(H).values(), mean)

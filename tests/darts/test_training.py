@@ -12,7 +12,7 @@ from darts import TimeSeries
 from darts.utils.data import SequentialTorchInferenceDataset, SequentialTorchTrainingDataset
 from darts.utils.data.torch_datasets.utils import _batch_collate_fn_train
 
-from tests.helpers import H, L, close, frame, model, series, weights
+from tests.helpers import STARTED, H, L, close, frame, model, series, weights
 from ts_plugins.darts import NetworkModel
 from ts_plugins.networks.layers.transformer import FeedForward
 
@@ -34,7 +34,9 @@ def with_everything(seed=0):
 def test_fast_equals_stock(name, shift):
     y, past, future = with_everything()
     weight = y["a"].with_values(np.linspace(0, 2, len(y), dtype=np.float32)[:, None])
-    fast = model(name, output_chunk_shift=shift, n_epochs=0).fit(y, past, future)
+    fast = model(name, output_chunk_shift=shift, n_epochs=0, augmentation=False).fit(
+        y, past, future
+    )
     stock = copy.deepcopy(fast)
     lengths = {"input_chunk_length": L, "output_chunk_length": H, "output_chunk_shift": shift}
     fast.fit_from_dataset(
@@ -79,14 +81,18 @@ def test_stride_and_most_samples_pick_the_windows_that_darts_picks(limits):
 def test_a_custom_dataset_trains_from_scratch_on_raw_data(name):
     y = 1e4 * series(200, noise=0.01) + 1e6
     dataset = SequentialTorchTrainingDataset(y[:-H], input_chunk_length=L, output_chunk_length=H)
-    close(model(name).fit_from_dataset(dataset).predict(H, y[:-H]).values(), y[-H:].values(), 2000)
+    close(
+        model(name, **STARTED).fit_from_dataset(dataset).predict(H, y[:-H]).values(),
+        y[-H:].values(),
+        2000,
+    )
 
 
 def test_zero_weights_keep_rows_out_of_the_loss_and_the_linear_start(name):
     y, weight = frame(200, noise=0.01), np.ones((200, 1))
     y[:90], weight[: 90 + L] = frame(90, period=3.3), 0
     y = TimeSeries.from_dataframe(y)
-    fitted = model(name).fit(y[:-H], sample_weight=y["a"].with_values(weight))
+    fitted = model(name, **STARTED).fit(y[:-H], sample_weight=y["a"].with_values(weight))
     close(fitted.predict(H).values(), y[-H:].values(), 0.15)
     assert model(name).fit(y, sample_weight="linear").predict(H) != model(name).fit(y).predict(H)
 
@@ -182,7 +188,7 @@ def test_own_optimiser_scheduler_metrics_and_accumulation(name):
 @pytest.mark.parametrize("precision", ["32-true", "64-true", "bf16-mixed"])
 def test_own_trainer_and_precision(name, precision):
     y = series(204, noise=0.01)
-    fitted = model(name, n_epochs=None).fit(
+    fitted = model(name, n_epochs=None, **STARTED).fit(
         y[:200], trainer=pl.Trainer(max_epochs=1, precision=precision, **QUIET)
     )
     assert fitted.trainer.global_step == 6
@@ -193,8 +199,9 @@ def test_own_trainer_and_precision(name, precision):
     )
 
 
+@pytest.mark.the_seven
 def test_bf16_trains_where_it_is_native_and_forecasts_stay_float32(name, monkeypatch):
-    monkeypatch.setattr("ts_plugins.darts._steps.has_native_bf16", lambda _: True)
+    monkeypatch.setattr("ts_plugins.darts.training.steps.has_native_bf16", lambda _: True)
     dtypes = []
     hook = torch.nn.modules.module.register_module_forward_hook(
         lambda layer, _, y: dtypes.append(y.dtype) if isinstance(layer, FeedForward) else None
@@ -222,10 +229,11 @@ def test_checkpoints_resume_and_hand_over_weights(name):
     assert last.fit(series(), val_series=series(), epochs=3).trainer.global_step == 9
 
 
+@pytest.mark.the_seven
 def test_fine_tuning_leaves_frozen_parts_alone(name, tmp_path):
-    first = model(name).fit(series())
+    first = model(name, **STARTED).fit(series())
     first.save(tmp_path / "m.pt")
-    tuned = model(name, enable_finetuning={"freeze": ["network.architecture.*"]})
+    tuned = model(name, enable_finetuning={"freeze": ["network.architecture.*"]}, **STARTED)
     tuned.load_weights(tmp_path / "m.pt")
     before, after = first.model.network, tuned.fit(series(seed=1)).model.network
     close(weights(after.architecture), weights(before.architecture), 0)

@@ -10,16 +10,17 @@ import torch
 from darts import TimeSeries
 
 import ts_plugins.darts
-from tests.behaviour.test_learning import SHARED_OFF
 from tests.helpers import H, close, config_fields, frame, model, series, weights
 from tests.networks.variants import VARIANTS, label
-from ts_plugins.darts import _steps
+from ts_plugins.darts.training import steps
 from ts_plugins.engine import ReplayedStep
+from ts_plugins.networks import SEASONAL_PARTS
 
 devices = pytest.mark.parametrize(
     "device",
     [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
 )
+pytestmark = pytest.mark.the_seven
 GPU = {"accelerator": "cuda"}
 
 
@@ -27,8 +28,8 @@ GPU = {"accelerator": "cuda"}
 def replays(monkeypatch):
     calls, real = [], ReplayedStep.backward
     monkeypatch.setattr(ReplayedStep, "backward", lambda self: (real(self), calls.append(1)))
-    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: True)
-    monkeypatch.setattr(_steps, "_LEAST_BF16_WORK", 0)
+    monkeypatch.setattr(steps, "has_native_bf16", lambda _: True)
+    monkeypatch.setattr(steps, "_LEAST_BF16_WORK", 0)
     return calls
 
 
@@ -38,9 +39,8 @@ def gappy(rows):
 
 
 def default(name, device, context, callbacks=(), trainer=None, **arguments):
-    """The architecture alone, so that nothing but its own gradients can make it learn."""
     trainer = {"accelerator": device, "callbacks": list(callbacks), **(trainer or {})}
-    arguments = {**SHARED_OFF, "random_state": 0, "batch_size": 8, **arguments}
+    arguments = {"random_state": 0, "batch_size": 8, **arguments}
     cls = getattr(ts_plugins.darts, f"{name}Model")
     return cls(
         context, 24, pl_trainer_kwargs={**trainer, "enable_progress_bar": False}, **arguments
@@ -65,7 +65,7 @@ def test_replayed_bf16_gradients_are_the_float32_ones(name, device, context, sha
     """At a learning rate of zero both fits see the same weights and batches at every step."""
     # Informer's sampled keys are random, and rounding may change which lags Autoformer keeps.
     exact = {"factor": 99} if "factor" in config_fields(name) else {}
-    exact |= dict.fromkeys(SHARED_OFF, shared)
+    exact |= dict.fromkeys(SEASONAL_PARTS, shared)
     runs = []
     for fast in (True, False):
         runs.append(Gradients())

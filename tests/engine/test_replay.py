@@ -19,7 +19,8 @@ from torch import nn
 from tests.helpers import NAMES, H, close, frame, model, series, weights
 from tests.networks.variants import VARIANTS, label
 from ts_plugins import networks
-from ts_plugins.darts import PatchTSTModel, _fast_path, _steps
+from ts_plugins.darts import PatchTSTModel
+from ts_plugins.darts.training import fast_path, steps
 from ts_plugins.engine import ReplayedStep, RunningAverage, _graph, _tape
 
 ADAM = {"optimizer_cls": torch.optim.Adam, "optimizer_kwargs": {"lr": 0.02, "eps": 0.01}}
@@ -69,8 +70,8 @@ def replays(monkeypatch):
     """Lists the steps that went through a recording, which even the shortest float32 fit makes."""
     calls, real = [], ReplayedStep.backward
     monkeypatch.setattr(ReplayedStep, "backward", lambda self: (real(self), calls.append(id(self))))
-    monkeypatch.setattr(_fast_path, "_FEWEST_REPLAYS", 0)
-    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: False)
+    monkeypatch.setattr(fast_path, "_FEWEST_REPLAYS", 0)
+    monkeypatch.setattr(steps, "has_native_bf16", lambda _: False)
     return calls
 
 
@@ -98,25 +99,25 @@ def test_a_cpu_replays_bit_for_bit_with_dropout(kind, base, change, dtype, repla
         fitted = model(kind, n_epochs=2, **{"dropout": 0.2} | base | change)
         return weights(fitted.fit(series(), future_covariates=series(90, "u")).model)
 
-    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: dtype == "bf16")
-    monkeypatch.setattr(_steps, "_LEAST_BF16_WORK", 0)
+    monkeypatch.setattr(steps, "has_native_bf16", lambda _: dtype == "bf16")
+    monkeypatch.setattr(steps, "_LEAST_BF16_WORK", 0)
     monkeypatch.setattr(_tape, "_play", played := mock.Mock(wraps=_tape._play))
     replayed = trained()
-    monkeypatch.setattr(_steps, "may_replay", lambda _: False)
+    monkeypatch.setattr(steps, "may_replay", lambda _: False)
     close(replayed, trained(), 0)
     assert played.call_count == len(replays) - 1 > 2  # The first call records the tape.
 
 
 def test_without_the_fast_path_training_is_eager_unfused_and_in_float32(fit, replays, monkeypatch):
-    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: True)
-    monkeypatch.setattr(_steps, "_LEAST_BF16_WORK", 0)
+    monkeypatch.setattr(steps, "has_native_bf16", lambda _: True)
+    monkeypatch.setattr(steps, "_LEAST_BF16_WORK", 0)
     plain = fit(frame(), fast_path=False).module
     assert not replays
     assert not plain.trainer.optimizers[0].param_groups[0]["fused"]
     fast = fit(frame()).module
     assert replays
     assert fast.trainer.optimizers[0].param_groups[0]["fused"]
-    monkeypatch.setattr(_steps, "has_native_bf16", lambda _: False)
+    monkeypatch.setattr(steps, "has_native_bf16", lambda _: False)
     close(weights(plain), weights(fit(frame(), fast_path=False).module), 0)
     with pytest.raises(ValueError, match="torch_compile"):
         fit(frame(), fast_path=False, torch_compile=True)
@@ -215,7 +216,7 @@ def test_harmless_callbacks_leave_one_recording_for_the_whole_fit(monkeypatch):
         def on_train_batch_end(self, *_):
             pass
 
-    monkeypatch.setattr(_steps, "ReplayedStep", made := mock.Mock(wraps=ReplayedStep))
+    monkeypatch.setattr(steps, "ReplayedStep", made := mock.Mock(wraps=ReplayedStep))
     harmless = [callbacks.EarlyStopping("val_loss", patience=9), callbacks.Timer(), Declared()]
     harmless += [callbacks.ModelCheckpoint(), callbacks.TQDMProgressBar()]
     on = {"enable_checkpointing": True, "enable_progress_bar": True}
@@ -308,11 +309,11 @@ def _fail_to_record(monkeypatch, device, error):
 @devices
 def test_a_failed_recording_warns_once_and_training_goes_on(device, monkeypatch):
     again = callbacks.LambdaCallback(on_train_epoch_start=lambda *_: None)
-    eager = train("PatchTST", device, fast_path=False)
+    eager = train("PatchTST", device, fast_path=False, augmentation=False)
     _fail_to_record(monkeypatch, device, RuntimeError("cannot be recorded"))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        fallen = train("PatchTST", device, [again])
+        fallen = train("PatchTST", device, [again], augmentation=False)
     assert sum("fast_path=False" in str(each.message) for each in caught) == 1
     close(weights(fallen.model), weights(eager.model), 1e-4)
     if device == "cuda":

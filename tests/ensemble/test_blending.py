@@ -4,8 +4,14 @@ import pytest
 import torch
 
 from tests.helpers import close
-from ts_plugins.fitting.blending import Truth, blend_width_losses, blended, choose_weights, widened
-from ts_plugins.fitting.intervals import best_factors
+from ts_plugins.distributions.blending import (
+    Truth,
+    blend_width_losses,
+    blended,
+    choose_weights,
+    widened,
+)
+from ts_plugins.distributions.calibration import best_factors
 
 LEVELS = torch.tensor([0.1, 0.5, 0.9])
 OFFSETS = torch.special.ndtri(torch.tensor([0.5, *LEVELS]))

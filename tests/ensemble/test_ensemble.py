@@ -1,6 +1,7 @@
 """The automatic ensemble, through both hosts."""
 
 import copy
+import io
 import pickle
 import time
 from pathlib import Path
@@ -18,9 +19,8 @@ from sktime.split import ExpandingWindowSplitter
 from sktime.utils.estimator_checks import check_estimator
 
 from tests.helpers import TRAINER, H, close, ensemble, frame, panel, series, weights
-from ts_plugins.darts import AutoEnsembleModel, PatchTSTModel, _jobs
-from ts_plugins.darts._query import Query
-from ts_plugins.fitting.holdout import Holdout
+from ts_plugins.darts import AutoEnsembleModel
+from ts_plugins.darts.training import jobs
 from ts_plugins.fitting.portfolio import PORTFOLIO
 from ts_plugins.sktime import AutoEnsembleForecaster
 
@@ -54,16 +54,12 @@ def test_only_the_chunk_is_needed_and_the_leaderboard_reports_on_unseen_rows():
     close(model.predict(12).values(), Y[200:212].values(), 0.35)
 
 
-@pytest.mark.parametrize(("rows", "context"), [(40, 24), (300, 12), (300, 170), (2000, 96)])
-@pytest.mark.parametrize("gap", [slice(0), slice(10), slice(5, 20), slice(-9, None)])
-def test_the_scored_rows_are_those_that_a_first_stage_leaves_out(rows, context, gap):
-    y = frame(rows)
-    y.iloc[gap] = np.nan
-    y = [TimeSeries.from_dataframe(y)]
-    windows = PatchTSTModel(context, H)._training_windows({"target": y}, 1, None)
-    older = Holdout.of(windows.windows).older
-    (origins,) = Query.of_newest_rows(y, None, None, None).origins
-    assert older.room()[0].max() + H <= origins[0]
+def test_it_is_saved_to_an_open_file_and_loaded_from_one():
+    model, file = ensemble().fit(Y[:60]), io.BytesIO()
+    model.save(file)
+    assert AutoEnsembleModel.load(io.BytesIO(file.getvalue())).predict(H) == model.predict(H)
+    with pytest.raises(ValueError, match="damaged"):
+        AutoEnsembleModel.load(io.BytesIO(file.getvalue()[:-9]))
 
 
 def test_the_forecast_is_the_weighted_mean_of_the_members():
@@ -85,7 +81,7 @@ def test_a_seed_fixes_the_result_and_more_members_add_to_the_same_ones(fitted):
 @pytest.mark.slow
 def test_the_portfolio_holds_all_seven_and_each_member_trains():
     board = ensemble(n_members=len(PORTFOLIO)).fit(Y[:100]).leaderboard_
-    assert len({recipe.architecture for recipe in PORTFOLIO}) == 7
+    assert len({recipe.name for recipe in PORTFOLIO}) == 9
     assert (board["note"] == "").all()
 
 
@@ -178,14 +174,14 @@ def test_if_all_fail_that_is_an_error_and_nothing_changes(fitted):
 
 
 def test_a_time_limit_keeps_what_has_finished(monkeypatch):
-    train, clock, late = _jobs.Job.train, time.time, []
+    train, clock, late = jobs.Job.train, time.time, []
 
     def slowly(*arguments):
         outcome = train(*arguments)
         late.append(60)
         return outcome
 
-    monkeypatch.setattr(_jobs.Job, "train", slowly)
+    monkeypatch.setattr(jobs.Job, "train", slowly)
     monkeypatch.setattr(time, "time", lambda: clock() + sum(late))
     board = ensemble(n_members=4, time_limit=170).fit(Y[:100]).leaderboard_.sort_index()
     assert list(board["note"][:4]) == ["", "", "out of time", "out of time"]
@@ -240,8 +236,8 @@ def test_files_and_copies_keep_every_members_weights():
 def test_there_is_one_bar_or_silence(capsys, monkeypatch):
     ensemble().fit(Y[:60])
     assert capsys.readouterr() == ("", "")
-    bars, bar = [], _jobs.tqdm
-    monkeypatch.setattr(_jobs, "tqdm", lambda *a, **k: bars.append(bar(*a, **k)) or bars[-1])
+    bars, bar = [], jobs.tqdm
+    monkeypatch.setattr(jobs, "tqdm", lambda *a, **k: bars.append(bar(*a, **k)) or bars[-1])
     ensemble().fit(Y[:60], verbose=True)
     assert [(each.n, each.total) for each in bars] == [(2, 2)]
 

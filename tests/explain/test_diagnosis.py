@@ -10,7 +10,18 @@ import torch
 from darts import TimeSeries, metrics
 from darts.utils.likelihood_models.torch import GaussianLikelihood
 
-from tests.helpers import H, close, config_fields, ensemble, forecaster, frame, model, panel, series
+from tests.helpers import (
+    STARTED,
+    H,
+    close,
+    config_fields,
+    ensemble,
+    forecaster,
+    frame,
+    model,
+    panel,
+    series,
+)
 from ts_plugins.explain import diagnose
 
 Y = series(500, "a")
@@ -37,7 +48,7 @@ def test_the_error_is_the_backtests_on_the_unseen_steps():
 
 
 def spoiled(change, name="PatchTST", **arguments):
-    fitted = model(name, **arguments).fit(Y[:300])
+    fitted = model(name, **STARTED | arguments).fit(Y[:300])
     with torch.no_grad():
         change(fitted.model)
     return diagnose(fitted, Y[300:])
@@ -46,29 +57,35 @@ def spoiled(change, name="PatchTST", **arguments):
 def test_a_late_forecast():
     def delay(module):
         skip = module.network.linear_skip
-        skip.change.copy_((skip.start.roll(1, 0) - skip.start) / skip.pace)
+        skip.change.copy_(skip.start.roll(1, 0) - skip.start)
 
     report = spoiled(delay)
     assert (report.lag, report.lag_saving > 0.7) == (1, True)
-    assert {"lag", "network", "naive"} == set(report.advice)
+    assert {"lag", "network", "naive", "architecture"} == set(report.advice)
 
 
 def test_a_random_walk_lags_and_is_flat_without_fault():
     for seed in range(4):
         walk = TimeSeries.from_values(np.random.default_rng(seed).normal(size=900).cumsum())
-        report = diagnose(model("PatchTST").fit(walk[:600]), walk)
+        report = diagnose(model("SeasonalAttention").fit(walk[:600]), walk)
         assert (report.lag, report.advice) == (report.lead, {})
 
 
+def test_an_architecture_that_adds_nothing_to_the_seasonal_parts():
+    report = spoiled(lambda m: m.network.gain.zero_())
+    assert report.errors["without the architecture"] == pytest.approx(report.errors["model"])
+    assert list(report.advice) == ["architecture"]
+
+
 def test_a_flat_forecast():
-    report = spoiled(lambda m: m.network.linear_skip.start.mul_(0.4))
+    report = spoiled(lambda m: m.network.linear_skip.start.mul_(0.4), n_epochs=0)
     assert report.amplitude == pytest.approx(0.4, abs=0.05)
     assert "smoothing" in report.advice
 
 
 def test_a_stuck_gate():
     report = spoiled(lambda m: m.network.architecture.ema.gate.bias.fill_(6), "EMAformer")
-    assert list(report.advice) == ["gate"]
+    assert list(report.advice) == ["architecture", "gate"]
     assert "`use_ema=False`" in str(report)
 
 
@@ -124,7 +141,7 @@ def test_the_baseline_has_the_best_season_or_the_named_one():
 
 def test_intervals_that_fail_only_in_the_afternoon():
     y = hourly(2500)
-    fitted = forecaster("PatchTST", 168, quantiles=(0.1, 0.9)).fit(y[:1000])
+    fitted = forecaster("SeasonalAttention", 168, quantiles=(0.1, 0.9)).fit(y[:1000])
     noise = np.random.default_rng(1).normal(size=len(y)) * np.isin(y.index.hour, [14, 15])
     report = diagnose(fitted, (y + 0.5 * noise)[1000:])
     assert report.coverage_by_hour.idxmin() in (14, 15)
@@ -140,7 +157,7 @@ def test_intervals_that_fail_at_one_step():
 
 
 def test_the_scored_rows_do_not_recalibrate_the_intervals():
-    fitted = forecaster("PatchTST", quantiles=(0.1, 0.9)).fit(frame(300, "a"))
+    fitted = forecaster("SeasonalAttention", quantiles=(0.1, 0.9)).fit(frame(300, "a"))
     assert diagnose(fitted, frame(500, "a", noise=0.5)[300:]).coverage[1] < 0.5
 
 

@@ -35,8 +35,12 @@ def test_the_parts_add_up_to_the_forecast_and_leave_no_trace(fit, name, quantile
     close(explanation.forecast, expected, 1e-3)
     assert explanation.forecast.index.equals(frame(90).index[80 : 80 + H])
     assert explanation.context.equals(y.iloc[-L:, 1])
-    assert explanation.shares.idxmax() == "linear_skip"
-    assert set(explanation.details) == DETAILS[name]
+    main = "linear_skip" if name == "SeasonalAttention" else "architecture"
+    assert explanation.shares.idxmax() == main
+    close(explanation.contributions.sum(axis=1), expected, 1e-3)
+    if quantiles:  # The point forecast is the median, so the parts leave nothing to explain.
+        close(explanation.contributions["skew and floor"], 0, 1e-3)
+    assert set(explanation.details) == DETAILS.get(name, set())
     assert not any(layer._forward_pre_hooks for layer in fitted.module.modules())
     if not quantiles:
         explanation.plot().savefig(io.BytesIO(), dpi=30)
@@ -90,7 +94,9 @@ def test_decomposition_and_periods_recover_a_line_and_a_wave():
 
 
 def test_lags_are_whole_periods_once_queries_equal_keys():
-    fitted = model("Autoformer", 24, factor=1.3).fit(series(columns="a", noise=0))
+    fitted = model("Autoformer", 24, factor=1.3, season_embedding=False).fit(
+        series(columns="a", noise=0)
+    )
     weight = fitted.model.network.architecture.encoder[0].own.project.weight.data
     weight[8:16] = weight[:8]
     lags = explain(fitted).details["lags"]["encoder.0.own"]

@@ -68,9 +68,14 @@ def test_the_data_names_the_main_season_and_the_calendar_adds_those_that_fit():
 
 
 def test_a_context_holds_several_of_the_longest_season_as_far_as_the_data_allows():
-    assert 6 * 168 < lengths.context_length([np.zeros(9999)], (24, 168), 24, True) < 12 * 168
-    assert 168 <= lengths.context_length([np.zeros(400)], (24, 168), 24, True) < 300
-    assert lengths.chunk_length([np.zeros(9999)], (24, 168), None) == 24
+    assert 6 * 168 < lengths.context_length([np.zeros(9999)], (24, 168), 24, "seasons") < 12 * 168
+    assert 168 <= lengths.context_length([np.zeros(400)], (24, 168), 24, "seasons") < 300
+    assert lengths.chunk_length([np.zeros(9999)], (24, 168), None, "seasons") == 24
+
+
+def test_an_architectures_context_holds_last_week_of_hours_and_not_last_year_of_days():
+    assert lengths.context_length([np.zeros(9999)], (24, 168), 24, "architecture") == 192
+    assert lengths.context_length([np.zeros(9999)], (7, 364, 365.25), 14, "architecture") == 42
 
 
 @pytest.mark.parametrize("period", [2, 7, 24, 52])

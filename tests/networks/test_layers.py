@@ -8,7 +8,6 @@ from torch.testing import assert_close
 
 from ts_plugins.networks._configs import HeadsConfig
 from ts_plugins.networks.layers.attention import Attention, CrossBlock, SelfBlock
-from ts_plugins.networks.layers.breaks import JUMP, at_newest_level
 from ts_plugins.networks.layers.decomposition import Decomposition, SeasonalNorm
 from ts_plugins.networks.layers.dropout import Dropout
 from ts_plugins.networks.layers.ema import GatedEMA
@@ -194,21 +193,6 @@ def test_period_smoothing_spares_trend_and_season_and_damps_the_rest():
 def test_every_route_along_time_is_the_same_product(shape):
     x, matrix = torch.randn(shape), torch.randn(shape[1] + 2, shape[1]) / shape[1]
     assert_close(along_time(matrix, x), (matrix.double() @ x.double()).float())
-
-
-def test_only_a_lasting_jump_that_nothing_explains_moves_the_earlier_steps():
-    t = torch.arange(40.0)
-    season, step = t % 4, 30.0 * (t >= 30)
-
-    def lift(y, covariate=None):
-        covariate = None if covariate is None else covariate.view(1, -1, 1)
-        return at_newest_level(y.view(1, -1, 1), torch.tensor(JUMP), 4, covariate).flatten()
-
-    assert_close(lift(season - step), step - 30)
-    assert_close(lift((season + step).index_fill(0, torch.tensor([3, 35]), torch.nan)), 30 - step)
-    for y in (season + 30.0 * (t >= 38), 9 * t, season + step + 30.0 * (t < 5), 0 * t):
-        assert not lift(y).any()
-    assert not lift(season + step, covariate=step / 10).any()
 
 
 def test_layer_norms_weights_get_their_gradients_over_many_rows_of_bfloat16():

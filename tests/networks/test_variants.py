@@ -12,22 +12,24 @@ from ts_plugins.networks import Shapes, Surround
 
 variants = pytest.mark.parametrize(("name", "base", "change"), VARIANTS, ids=label)
 
-pytestmark = pytest.mark.every_architecture
+pytestmark = [pytest.mark.every_architecture, pytest.mark.the_seven]
 
 
 def surrounded(name, config, L=12, H=4):
     """A network with every kind of input, and a batch for it with gaps."""
     torch.manual_seed(0)
     data = [torch.randn(6, n, width) for n, width in ((L, 2), (L, 1), (L + H, 2), (1, 3))]
-    cls, shapes = getattr(networks, name), Shapes(L, H, 2, past=1, future=2, static=3, parameters=2)
+    cls, shapes = getattr(networks, name), Shapes(L, H, 2, 1, 2, 3, 3, 3, 0, (0.1, 0.5, 0.9), True)
     net = Surround(cls, shapes, cls.config_class(**tiny(name, **config)))
     for x in data[:3]:
         x[0, -1, 0] = torch.nan
-    for layer, x in zip((net.target, net.past, net.future, net.static), data, strict=True):
-        layer.calibrate(x.flatten(0, 1))
-    net.typical_deviation.fill_(1)
-    net.least_range.fill_(4)
-    return net, [*data, None, torch.arange(6)]
+    units = net.normaliser
+    for layer, x in zip((units.target, units.past, units.future, units.static), data, strict=True):
+        layer.initialise(x.flatten(0, 1))
+    units.typical_deviation.fill_(1)
+    units.least_change.fill_(1)
+    net.set_seasons([6])
+    return net, [*data, None, None, torch.arange(6)]
 
 
 def test_every_argument_has_a_variant(name):
@@ -38,7 +40,8 @@ def test_every_argument_has_a_variant(name):
 def test_every_parameter_gets_a_gradient(name, base, change):
     net, batch = surrounded(name, {**base, **change})
     forecast = net(*batch)
-    (forecast.output + forecast.skew[..., None] - torch.randn(6, 4, 2, 2)).square().sum().backward()
+    outputs = forecast.output + forecast.width + forecast.skew[..., None]
+    (outputs - torch.randn(6, 4, 2, 3)).square().sum().backward()
     assert [
         n for n, p in net.named_parameters() if p.grad is None or not p.grad.abs().max() > 1e-9
     ] == []

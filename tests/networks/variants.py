@@ -1,6 +1,6 @@
 """A value for every architecture argument, other than its default."""
 
-from tests.helpers import NAMES, config_fields
+from tests.helpers import ARCHITECTURES, config_fields
 
 # Each change, after what must be set for it to apply.
 CHANGES = [
@@ -12,6 +12,7 @@ CHANGES = [
     ({}, {"dropout": 0.4}),
     ({}, {"activation": "relu"}),
     ({"channel_independent": True}, {"channel_independent": False}),
+    ({}, {"season_embedding": False}),
     ({}, {"ema_embedding": True}),
     ({}, {"label_length": 0}),
     ({}, {"decay_init": 0.3}),
@@ -47,7 +48,7 @@ CHANGES = [
 ]
 VARIANTS = [
     (name, base, change)
-    for name in NAMES
+    for name in ARCHITECTURES
     for base, change in CHANGES
     if {*base, *change} <= config_fields(name)
 ]

@@ -23,7 +23,7 @@ from tests.helpers import (
     series,
     tiny,
 )
-from ts_plugins.darts._formats import FORMAT_VERSION
+from ts_plugins.darts.files.formats import FORMAT_VERSION
 from ts_plugins.fitting import portfolio
 from ts_plugins.sktime import AutoEnsembleForecaster
 

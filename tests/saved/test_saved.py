@@ -12,6 +12,7 @@ from ts_plugins.darts import NetworkModel
 
 pytestmark = [
     pytest.mark.every_architecture,
+    pytest.mark.the_seven,
     pytest.mark.parametrize("folder", sorted(FOLDER.glob("format*")), ids=lambda path: path.name),
 ]
 
@@ -35,7 +36,7 @@ def test_a_saved_darts_model_forecasts_as_it_did_and_trains_on(name, folder):
     y = (100 * series(30, period=4)).with_static_covariates(darts.static_covariates)
     before = error()
     darts.fit(y, series(30, "p"), series(40, "u"), epochs=100)
-    assert error() < 0.97 * before
+    assert error() < 0.8 * before
 
 
 def test_a_new_model_takes_saved_weights(name, folder):

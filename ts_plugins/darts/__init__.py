@@ -9,7 +9,9 @@ from ._models import (
     InformerModel,
     ITransformerModel,
     PatchTSTModel,
+    PretrainedTransformerModel,
     RoPETransformerModel,
+    SeasonalAttentionModel,
 )
 
 __all__ = [
@@ -21,5 +23,7 @@ __all__ = [
     "InformerModel",
     "NetworkModel",
     "PatchTSTModel",
+    "PretrainedTransformerModel",
     "RoPETransformerModel",
+    "SeasonalAttentionModel",
 ]

@@ -79,3 +79,19 @@ class DartsKeywords:
     log_tensorboard: InitVar[bool] = False
     force_reset: InitVar[bool] = False
     show_warnings: InitVar[bool] = False
+
+
+@dataclass(eq=False, repr=False)
+class OptionalLengths(DartsKeywords):
+    """
+    Parameters
+    ----------
+    input_chunk_length : int or None
+        Steps of context that a forecast reads. None is as many as the network can use, as far as
+        the series of the first fit have them.
+    output_chunk_length : int or None
+        Steps forecast at once. Longer forecasts feed on their own output. None is two seasons.
+    """
+
+    input_chunk_length: InitVar[int | None] = None
+    output_chunk_length: InitVar[int | None] = None

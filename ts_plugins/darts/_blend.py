@@ -1,30 +1,30 @@
 """A fitted ensemble's forecasts, with the interface that `Predictor` gives a single model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
+from darts.models.forecasting.forecasting_model import GlobalForecastingModel
 from darts.utils.serialization import add_safe_globals
 from torch import Tensor
 
-from ..fitting.blending import Truth, blend_width_losses, blended, choose_weights, widened
-from ..fitting.holdout import MOST_VALIDATION_WINDOWS
-from ..fitting.intervals import FACTORS, believed_factors, remembered, step_groups
-from ._datasets import InferenceWindows
-from ._forecasts import in_callers_order
+from ..arguments import Positive, check
+from ..distributions.blending import Truth, blend_width_losses, blended, choose_weights, widened
+from ..distributions.calibration import FACTORS, HALF_TRUST, best_factors, remembered, step_groups
+from ..distributions.evidence import trust
+from ..distributions.paths import Request, reordered_like
+from ..engine import seeded
+from ..fitting.windows import validation_size
+from ..networks.layers.interpolation import between_quantiles
 from ._members import Member, NetworkMember
-from ._paths import Request, between_quantiles, reordered_like
-from ._predictor import Predictor
-from ._query import Query
 from ._seams import Several
-
-if TYPE_CHECKING:
-    from ._ensemble import AutoEnsembleModel
+from .data.datasets import InferenceWindows
+from .data.query import Query
+from .inference.forecasts import in_callers_order
+from .inference.predictor import Predictor, completed
 
 # Samples take their ranks from at least this many paths of the leading network.
 _FEWEST_PATHS = 32
@@ -78,15 +78,12 @@ class Blend:
     def widening(self, n: int) -> Tensor:
         """(n, 1, 1): the factors on the widths. Beyond the chunk, the last step's holds."""
         H = self.lead.model.output_chunk_length
-        factors = believed_factors(torch.tensor(self.losses), self.evidence, H)
+        factors = best_factors(torch.tensor(self.losses), H) ** trust(self.evidence, HALF_TRUST)
         return factors[torch.arange(n).clamp(max=H - 1)]
 
-
-class BlendWindows(NamedTuple):
-    """A query, and its windows as the leading network reads them."""
-
-    query: Query
-    dataset: InferenceWindows
+    def cleaned(self) -> Self:
+        """The blend without its members' training series and trainers' settings."""
+        return replace(self, members=[member.cleaned() for member in self.members])
 
 
 class BlendPredictor:
@@ -94,54 +91,46 @@ class BlendPredictor:
 
     has_width = True
 
-    def __init__(self, model: AutoEnsembleModel) -> None:
-        assert model.blend_ is not None
-        self.model, self.blend, self.lead = model, model.blend_, Predictor(model.blend_.lead.model)
+    def __init__(self, model: GlobalForecastingModel) -> None:
+        self.model = model
+        self.blend: Blend = model.blend_
+        self.lead = Predictor(self.blend.lead.model)
 
-    def windows(
-        self,
-        n: int,
-        series: Several,
-        past: Several | None,
-        future: Several | None,
-        origins: Sequence[np.ndarray],
-    ) -> BlendWindows:
-        """The windows of `n`-step forecasts that start at these positions of each series."""
-        query = Query(*self.model._with_covariates(n, series, past, future).values(), origins)  # type: ignore[call-arg, arg-type]
-        return BlendWindows(query, self.blend.lead.windows(query, n))
+    def windows(self, query: Query, n: int) -> InferenceWindows:
+        """The query's windows as the leading network reads them, for forecasts of `n` steps."""
+        query = completed(self.model, query, n)
+        windows = self.lead.windows(query, n)
+        windows.query = query  # Each member adds the covariates of its own encoders.
+        return windows
 
-    def _floor(self, windows: BlendWindows) -> Tensor:
-        return self.lead.map(windows.dataset, lambda w: self.lead.network.floor(w.past_target))
-
-    def _outline(self, windows: BlendWindows, n: int, spread: bool) -> tuple[Tensor, Tensor]:
+    def _outline(self, windows: InferenceWindows, n: int, spread: bool) -> tuple[Tensor, Tensor]:
         """(N, n, C, 1 + Q) and its floor."""
-        first, floor = self.lead.outline(windows.dataset, n, spread), self._floor(windows)
+        first = self.lead.outline(windows, n, spread)
+        floor = self.lead.map(windows, self.lead.forecaster.floor)
         others = (m.forecast(windows.query, n, spread) for m in self.blend.members[1:])
         mean = blended(chain([first], others), self.blend.weights)
         return widened(mean, self.blend.widening(n) if spread else 1, floor), floor
 
-    def _at_scores(self, windows: BlendWindows, n: int, scores: Tensor) -> np.ndarray:
+    def _at_scores(self, windows: InferenceWindows, n: int, scores: Tensor) -> np.ndarray:
         outline, floor = self._outline(windows, n, spread=True)
         values = between_quantiles(
             outline[..., 1:], self.lead.objective.normal_scores.cpu(), scores
         )
-        return in_callers_order([values.maximum(floor.unsqueeze(-1))], windows.dataset)
+        return in_callers_order([values.maximum(floor.unsqueeze(-1))], windows)
 
-    def points(self, windows: BlendWindows, n: int) -> np.ndarray:
+    def points(self, windows: InferenceWindows, n: int) -> np.ndarray:
         """(N, n, C): the point forecasts."""
-        return in_callers_order([self._outline(windows, n, False)[0]], windows.dataset)[..., 0]
+        return in_callers_order([self._outline(windows, n, False)[0]], windows)[..., 0]
 
-    def quantiles(self, windows: BlendWindows, n: int, alpha: Sequence[float]) -> np.ndarray:
+    def quantiles(self, windows: InferenceWindows, n: int, alpha: Sequence[float]) -> np.ndarray:
         """(N, n, C, alpha): quantiles of any level, at any step."""
         scores = torch.special.ndtri(torch.tensor(alpha, dtype=torch.float64))
         return self._at_scores(windows, n, scores)
 
-    def samples(self, windows: BlendWindows, n: int, count: int) -> np.ndarray:
+    def samples(self, windows: InferenceWindows, n: int, count: int) -> np.ndarray:
         """(N, n, C, count): paths with the blend's quantiles, correlated like the lead's."""
         H, total = self.model.output_chunk_length, max(count, _FEWEST_PATHS)
-        paths = self.lead.map(
-            windows.dataset, Request(self.lead.module, n, H, total).samples, total
-        )
+        paths = self.lead.map(windows, Request(self.lead.forecaster, n, H, total).samples, total)
         return self._at_scores(windows, n, reordered_like(paths, count))
 
     def learn_from(
@@ -150,11 +139,37 @@ class BlendPredictor:
         """Recalibrate the intervals on the errors in the last `new` rows of each series."""
         H, blend = self.model.output_chunk_length, self.blend
         query = Query.of_new_rows(series, past, future, new, H)
-        count = np.clip(len(query) // _NEIGHBOURS, _FEWEST_WINDOWS, MOST_VALIDATION_WINDOWS)
+        count = np.clip(
+            len(query) // _NEIGHBOURS, _FEWEST_WINDOWS, validation_size(series[0].width)
+        )
         query = query.at_most(int(count))
         unseen = [member.backtest(query) for member in blend.members]
         truth, _ = blend.lead.truth(query)
         self.model.blend_ = blend.calibrated(unseen, truth, float(np.mean(new)) / H)
+
+
+def forecast(
+    model: GlobalForecastingModel,
+    query: Query,
+    n: int,
+    num_samples: int,
+    parameters: bool,
+    show_warnings: bool,
+    random_state: int | None,
+) -> tuple[np.ndarray, InferenceWindows]:
+    """(N, n, columns, samples): what Darts' `predict` asks of an ensemble, and its windows."""
+    check("num_samples", num_samples, Positive)
+    predictor = BlendPredictor(model)
+    windows = predictor.windows(query, n)
+    data = query.series, windows.query.past, windows.query.future
+    GlobalForecastingModel.predict(model, n, *data, num_samples, None, parameters, show_warnings)
+    if model.likelihood is None:
+        return predictor.points(windows, n)[..., None], windows
+    if parameters:
+        values = predictor.quantiles(windows, n, model.likelihood.quantiles)
+        return values.reshape(len(values), n, -1, 1), windows
+    with seeded(model.next_seed() if random_state is None else random_state, predictor.lead.device):
+        return predictor.samples(windows, n, num_samples), windows
 
 
 add_safe_globals([Blend])

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import copy
+import os
 import secrets
 import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from darts import TimeSeries
 from darts.utils.likelihood_models.torch import QuantileRegression
 from darts.utils.serialization import add_safe_globals
@@ -21,20 +21,22 @@ from darts.utils.ts_utils import seq2series, series2seq
 from sklearn.utils import check_random_state
 
 from ..arguments import Count, Positive, Rule, check, check_fields, document, plain
+from ..distributions.blending import median_of
 from ..fitting import lengths
-from ..fitting.blending import median_of
-from ..fitting.holdout import MOST_VALIDATION_WINDOWS
 from ..fitting.portfolio import EnsembleConfig, Recipe, recipes
+from ..fitting.windows import validation_size
 from ..guards import all_or_nothing
-from . import _jobs, _models, _seams
-from ._blend import Blend, BlendPredictor
-from ._datasets import InferenceWindows
-from ._ensemble_files import EnsembleFiles
-from ._forecasts import as_series
+from . import _models, _seams
+from ._blend import Blend, BlendPredictor, forecast
 from ._members import ExtraMember, Member, NetworkMember
-from ._query import Query
-from ._reading import by_role
-from ._trainers import is_verbose
+from ._overrides import BlendModel
+from ._trainers import is_verbose, on_this_machine
+from .data.query import Query
+from .data.reading import by_role
+from .files import saving
+from .files.formats import FORMAT_VERSION, check_format
+from .inference.forecasts import as_series
+from .training import jobs
 
 # The members of a point forecast train on these, so that they are weighed in the same way.
 _DECILES = [round(0.1 * i, 1) for i in range(1, 10)]
@@ -86,7 +88,7 @@ class EnsembleKeywords:
 
 
 @dataclass(eq=False, repr=False)
-class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
+class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
     """Trains a portfolio of unlike networks, and blends them by their errors on unseen rows.
 
     Attributes
@@ -138,9 +140,9 @@ class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
         data = Query.of_newest_rows(targets, past, future, weight)
         deadline = start + self.time_limit if self.time_limit else None
         trainer = self.pl_trainer_kwargs or {}
-        job = _jobs.Job(data, data.at_most(MOST_VALIDATION_WINDOWS), trainer, deadline)
+        job = jobs.Job(data, data.at_most(validation_size(targets[0].width)), trainer, deadline)
         run = partial(
-            _jobs.run, deadline=deadline, n_jobs=self.n_jobs, verbose=is_verbose(trainer, verbose)
+            jobs.run, deadline=deadline, n_jobs=self.n_jobs, verbose=is_verbose(trainer, verbose)
         )
         with all_or_nothing(self):
             if self.blend_ is None:
@@ -160,28 +162,36 @@ class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
     def _entries(self, data: Query, epochs: int | None) -> dict[Member, dict[str, Any]]:
         """The unfitted members with their settings, in the order in which they train."""
         H, first = self.output_chunk_length, data.series[0]
-        tables, seasons = [s.values(copy=False) for s in data.series], plain(self.seasons)
-        longest, _ = lengths.derived(tables, first.freq, (self.input_chunk_length, H), seasons)
-        short, _ = lengths.derived(tables, first.freq, (None, H), seasons, attends=False)
+        tables, seasons = (
+            lengths.begun([s.values(copy=False) for s in data.series]),
+            plain(self.seasons),
+        )
         levels = self.likelihood.quantiles if self.likelihood else _DECILES
+        longest = self.input_chunk_length
+        found = seasons or lengths.seasons_of(tables, first.freq, longest)
 
         def network(number: int, recipe: Recipe) -> tuple[Member, dict[str, Any]]:
-            L = recipe.context(longest, H, short)
+            cls = getattr(_models, f"{recipe.name}Model")
+            L = lengths.context_length(
+                tables, found, H, lengths.reader_of(cls.is_pretrained, cls.fixed_options)
+            )
+            L = min(L, longest or L)
             settings = {"input_chunk_length": L, **recipe.arguments}
-            model = getattr(_models, f"{recipe.architecture}Model")(
+            model = cls(
                 output_chunk_length=H,
                 output_chunk_shift=self.output_chunk_shift,
                 use_static_covariates=self.use_static_covariates,
                 likelihood=QuantileRegression(levels),
                 add_encoders=self.model_params["add_encoders"],
                 n_epochs=epochs,
+                effort=self.effort,
                 loss=self.loss,
                 seasons=[x for x in seasons or () if x <= L] or None,
                 non_negative=self.non_negative,
-                random_state=self._seed(),
+                random_state=self.next_seed(),
                 **settings,
             )
-            return NetworkMember(f"{number} {recipe.architecture}", model), settings
+            return NetworkMember(f"{number} {recipe.name}", model), settings
 
         roles = {"target": data.series, "past": data.past, "future": data.future}
         columns = {role: list(each[0].components) for role, each in roles.items() if each}
@@ -195,9 +205,7 @@ class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
         ]
         return dict([lead, *extra, *others])  # type: ignore[list-item]
 
-    def _take(
-        self, entries: dict[Member, Any], outcomes: list[_jobs.Outcome], trial: Query
-    ) -> None:
+    def _take(self, entries: dict[Member, Any], outcomes: list[jobs.Outcome], trial: Query) -> None:
         """Blend the members that were trained, and report on all."""
         trained = [each for each in outcomes if isinstance(each.member, NetworkMember)]
         if not trained:
@@ -225,7 +233,8 @@ class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
         season = {"season": BlendPredictor(self).lead.network.period}
         self._rows[_NAIVE] = season, errors.get(_NAIVE, np.nan), 0.0, 0.0, ""
 
-    def _seed(self) -> int:
+    def next_seed(self) -> int:
+        """A seed for a member or for samples, which `random_state` decides."""
         return int(self._generator.randint(2**31 - 1))
 
     # Forecasting
@@ -243,53 +252,16 @@ class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
         random_state: int | None = None,
     ) -> TimeSeries | Sequence[TimeSeries]:
         """Forecast `n` steps. The arguments are those of a single model."""
-        given = self.training_series if series is None else series
-        if given is None and self.blend_ is not None:
-            raise ValueError("Pass `series`. A model keeps only a lone series that it trained on.")
-        targets, past, future = map(series2seq, (given, past_covariates, future_covariates))
-        options = num_samples, predict_likelihood_parameters, show_warnings, random_state
-        values, windows = self._forecast(n, targets, past, future, None, *options)
-        forecasts = self._as_series(values, windows, predict_likelihood_parameters)
-        return forecasts[0] if isinstance(given, TimeSeries) else forecasts
-
-    def _as_series(
-        self, values: np.ndarray, windows: InferenceWindows, parameters: bool
-    ) -> list[TimeSeries]:
-        return as_series(values, windows, self.likelihood if parameters else None)
-
-    def _forecast(  # type: ignore[override]
-        self,
-        n: int,
-        series: Any,
-        past: Any,
-        future: Any,
-        origins: Sequence[np.ndarray] | None,
-        num_samples: int,
-        parameters: bool,
-        show_warnings: bool,
-        random_state: int | None,
-    ) -> tuple[np.ndarray, InferenceWindows]:
         if self.blend_ is None:
             raise ValueError("The model must be fit before calling `predict`.")
-        check("num_samples", num_samples, Positive)
-        predictor = BlendPredictor(self)
-        origins = origins or [np.array([len(each)]) for each in series]
-        windows = predictor.windows(n, series, past, future, origins)
-        query = windows.query
-        super().predict(
-            n, series, query.past, query.future, num_samples, None, parameters, show_warnings
-        )
-        if self.likelihood is None:
-            values = predictor.points(windows, n)[..., None]
-        elif parameters:
-            values = predictor.quantiles(windows, n, self.likelihood.quantiles)
-            values = values.reshape(len(values), n, -1, 1)
-        else:
-            device = predictor.lead.device
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                torch.manual_seed(self._seed() if random_state is None else random_state)
-                values = predictor.samples(windows, n, num_samples)
-        return values, windows.dataset
+        if (given := self.training_series if series is None else series) is None:
+            raise ValueError("Pass `series`. A model keeps only a lone series that it trained on.")
+        targets, past, future = map(series2seq, (given, past_covariates, future_covariates))
+        query = Query(targets, past, future, [np.array([len(each)]) for each in targets])
+        parameters = predict_likelihood_parameters
+        result = forecast(self, query, n, num_samples, parameters, show_warnings, random_state)
+        forecasts = as_series(*result, self.likelihood if parameters else None)
+        return forecasts[0] if isinstance(given, TimeSeries) else forecasts
 
     @property
     def leaderboard_(self) -> pd.DataFrame:
@@ -299,6 +271,31 @@ class AutoEnsembleModel(EnsembleFiles, EnsembleConfig, EnsembleKeywords):
         columns = ["settings", "validation_error", "weight", "seconds", "note"]
         table = pd.DataFrame(self._rows.values(), pd.Index(self._rows, name="member"), columns)
         return table.sort_values("validation_error", kind="stable")
+
+    # Files
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state.pop("format_version"))
+        self.__dict__ = state
+        trainer = self.pl_trainer_kwargs and on_this_machine(self.pl_trainer_kwargs)
+        _seams.set_arguments(self, {"effort": self.effort, "pl_trainer_kwargs": trainer})
+
+    def save(self, path: str | os.PathLike | BinaryIO | None = None, clean: bool = False) -> None:
+        """Write the ensemble with all its weights to one file, or leave an earlier one as it was.
+
+        With `clean`, the training series and the trainer's settings are left out.
+        """
+        saving.save_ensemble(
+            self, _seams.default_path(self, ".pkl") if path is None else path, clean
+        )
+
+    @staticmethod
+    def load(path: str | os.PathLike | BinaryIO, trusted: bool = False) -> Any:
+        """Load what `save` wrote, on any device. `trusted` is as in Darts."""
+        return saving.load_ensemble(path, trusted)
 
 
 document(AutoEnsembleModel)

@@ -16,20 +16,21 @@ from darts.utils.serialization import add_safe_globals
 from torch import Tensor
 
 from ..columns import column_order
+from ..distributions.blending import Truth
+from ..distributions.objective import observed
 from ..engine import Windows
-from ..fitting.blending import Truth
+from ..fitting.periods import naive_offsets
 from ..fitting.windows import WindowSet
+from ..networks.layers.interpolation import between_quantiles
 from ..networks.layers.normalisation import bridge, reciprocal
 from . import _seams
-from ._base import NetworkModel
-from ._datasets import InferenceWindows
-from ._objective import observed
-from ._paths import between_quantiles
-from ._persistence import as_arrays, as_tensors
-from ._predictor import Predictor
-from ._query import Query
+from ._module import ForecastModule
 from ._quiet import quiet
 from ._seams import Several
+from .data.datasets import InferenceWindows
+from .data.query import Query
+from .files.saving import as_arrays, as_tensors
+from .inference.predictor import Predictor
 
 # An extra member's quantiles come from this many samples, unless it gives them itself.
 _SAMPLES = 200
@@ -40,16 +41,14 @@ class NetworkMember:
     """One of our own models, with quantiles."""
 
     name: str
-    model: NetworkModel
+    model: TorchForecastingModel
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
 
     def windows(self, query: Query, n: int) -> InferenceWindows:
         """The query's windows for a forecast of `n` steps."""
-        return Predictor(self.model).windows(
-            n, query.series, query.past, query.future, query.origins
-        )
+        return Predictor(self.model).windows(query, n)
 
     def forecast(self, query: Query, n: int, spread: bool) -> Tensor:
         """(N, n, C, 1 + Q): the point and, with `spread`, the quantiles."""
@@ -64,7 +63,7 @@ class NetworkMember:
 
     def backtest(self, query: Query) -> Tensor:
         """`forecast` for one chunk, where the covariates may end with the series."""
-        return torch.cat([p.module.describe(w).cpu() for p, w in self._scored(query)])
+        return torch.cat([p.forecaster.describe(w).cpu() for p, w in self._scored(query)])
 
     def truth(self, query: Query) -> tuple[Truth, Tensor]:
         """What `backtest` should have said, and what the seasonal-naive forecast says."""
@@ -72,10 +71,10 @@ class NetworkMember:
         for predictor, w in self._scored(query):
             assert w.future_target is not None and w.unit is not None
             network, counted = predictor.network, observed(w) * (w.unit > 0)
-            leads = network.shapes.shift + torch.arange(network.shapes.horizon)
-            naive = bridge(w.past_target)[:, leads % network.period - network.period]
+            leads = network.shapes.shift + np.arange(network.shapes.horizon)
+            naive = bridge(w.past_target)[:, naive_offsets(leads, network.period)]
             weight = counted * (1.0 if w.weight is None else w.weight)
-            floor = network.floor(w.past_target)
+            floor = predictor.forecaster.floor(w)
             batches.append((w.future_target, reciprocal(w.unit), weight, floor, naive))
         *parts, naive = (torch.cat(each).cpu() for each in zip(*batches, strict=True))
         return Truth(*parts), naive
@@ -87,14 +86,15 @@ class NetworkMember:
 
 def _torch_models(model: Any) -> Iterator[TorchForecastingModel]:
     """Those that are or are in this model, and that a pickle would leave without weights."""
-    if isinstance(model, TorchForecastingModel) and not isinstance(model, NetworkModel):
+    if isinstance(model, TorchForecastingModel) and not isinstance(model.model, ForecastModule):
         yield model
     inner = [model.model] if isinstance(model, ConformalModel) else []
     for each in getattr(model, "forecasting_models", inner):
         yield from _torch_models(each)
 
 
-def _in_order(series: TimeSeries, fitted: list[str], statics: list[str] | None) -> TimeSeries:
+def in_order(series: TimeSeries, fitted: list[str], statics: list[str] | None = None) -> TimeSeries:
+    """The series with its columns, and any of these `statics`, in the fitted order."""
     if order := column_order(fitted, list(series.components), "a series"):
         series = series[list(series.components[order])]
     frame = series.static_covariates
@@ -138,7 +138,7 @@ class ExtraMember:
 
         def each(several: Several | None, role: str, statics: list[str] | None = None) -> Any:
             return several and [
-                _in_order(s, self.columns[role], statics).astype(self.dtype) for s in several
+                in_order(s, self.columns[role], statics).astype(self.dtype) for s in several
             ]
 
         past = query.past if self.model.supports_past_covariates else None

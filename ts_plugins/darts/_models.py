@@ -1,9 +1,12 @@
-"""The seven Darts models."""
+"""The Darts models that have one network."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from .. import networks
-from ._base import NetworkModel
+from ..arguments import Positive
+from ._arguments import DartsKeywords, OptionalLengths
+from ._base import NetworkModel, SingleModel
 
 
 @dataclass(eq=False, repr=False)
@@ -146,3 +149,49 @@ class ITransformerModel(networks.ITransformerConfig, NetworkModel):
     """
 
     architecture = networks.ITransformer
+
+
+@dataclass(eq=False, repr=False)
+class SeasonalAttentionModel(SingleModel, DartsKeywords):
+    """A linear forecast, corrected by attention over the earlier seasons of a long context.
+
+    It has no Transformer, and fits quickly. Give it a context of several of the longest season.
+
+    Examples
+    --------
+    >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import SeasonalAttentionModel
+    >>> model = SeasonalAttentionModel(40, 6, n_epochs=1).fit(sine_timeseries(length=100))
+    >>> len(model.predict(6))
+    6
+    """
+
+    architecture = None
+    fixed_options: ClassVar[dict[str, Any]] = networks.SEASONAL_PARTS
+
+
+@dataclass(eq=False, repr=False)
+class PretrainedTransformerModel(
+    networks.PretrainedTransformerConfig, SingleModel, OptionalLengths
+):
+    """A small Transformer whose weights, pretrained on synthetic series, come with the package.
+
+    By default it trains briefly on your data. With ``n_epochs=0`` it trains nothing, and then reads
+    no covariates.
+
+    Examples
+    --------
+    >>> from darts.utils.timeseries_generation import sine_timeseries
+    >>> from ts_plugins.darts import PretrainedTransformerModel
+    >>> model = PretrainedTransformerModel(n_epochs=0).fit(sine_timeseries(length=100))
+    >>> len(model.predict(6))
+    6
+    """
+
+    architecture = networks.PretrainedTransformer
+    length_rule = Positive | None
+
+    @property
+    def min_input_chunk_length(self) -> int:
+        """A backtest need not wait for all of a derived context."""
+        return self.model_params["input_chunk_length"] or 1

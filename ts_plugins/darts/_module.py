@@ -5,22 +5,32 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
+from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
 from darts.utils.data.torch_datasets.utils import PLModuleInput, PLModuleOutput
 from torch import Tensor
 
+from ..arguments import values_of
+from ..distributions.forecaster import Forecaster
+from ..distributions.likelihoods import family_of
+from ..distributions.objective import Objective
+from ..distributions.paths import Request
 from ..engine import Selection, Windows
 from ..fitting.config import TrainingConfig
 from ..fitting.schedules import default_learning_rate
 from ..networks import Network, Shapes, Surround, SurroundConfig
 from ..networks.layers.dropout import Dropout
-from ._datasets import from_stock
-from ._formats import FORMAT_1_OPTIONS, FORMAT_VERSION, check_format, migrate_weights
-from ._likelihoods import family_of, levels_of
-from ._objective import Objective
-from ._optimizer import ADAMS, completed
-from ._paths import Request
-from ._schema import Schema
-from ._steps import Steps
+from ._seams import described
+from .data.datasets import from_stock
+from .data.schema import Schema
+from .files.formats import (
+    FORMAT_1_OPTIONS,
+    FORMAT_VERSION,
+    check_format,
+    migrate_weights,
+    older_config,
+)
+from .training.optimizer import ADAMS, completed
+from .training.steps import Steps
 
 
 class ForecastModule(PLForecastingModule):
@@ -30,11 +40,12 @@ class ForecastModule(PLForecastingModule):
 
     def __init__(
         self,
-        architecture: type[Network],
+        architecture: type[Network] | None,
         config: dict[str, Any],
         options: dict[str, Any],
         settings: dict[str, Any],
         own_loss: bool,
+        compact: bool = False,
         **darts: Any,
     ) -> None:
         super().__init__(**darts)
@@ -43,6 +54,9 @@ class ForecastModule(PLForecastingModule):
         widths = {
             role: shape[-1] if shape else 0 for role, shape in self.train_sample_shape.items()
         }
+        likelihood = self.likelihood and described(self.likelihood)
+        loss = "mae" if self.own_loss else self.settings.loss  # A user's loss gets no skew.
+        levels = likelihood.levels if likelihood else () if "mse" in loss else (0.5,)
         shapes = Shapes(
             self.input_chunk_length,
             self.output_chunk_length,
@@ -50,24 +64,28 @@ class ForecastModule(PLForecastingModule):
             widths["past_covariates"],
             widths["future_covariates"],
             widths["static_covariates"],
-            self.likelihood.num_parameters if self.likelihood else 1,
-            len(levels_of(self.likelihood)),
+            likelihood.parameters if likelihood else 1,
+            len(levels) or 1,
             self.output_chunk_shift,
+            levels,
+            skewed=loss == "mean" and (likelihood is None or likelihood.is_pinball),
         )
         surround = SurroundConfig(**FORMAT_1_OPTIONS | options)
         # A share or a probability needs the window's level.
-        if family_of(self.likelihood).support.units == "none":
+        if family_of(likelihood).support.units == "none":
             surround = replace(surround, use_reversible_instance_norm=False)
-        self.network = Surround(architecture, shapes, architecture.config_class(**config), surround)
-        loss = "mae" if self.own_loss else self.settings.loss  # Nothing is added to a user's aim.
+        declaration = (architecture or Network).config_class
+        own = declaration(**older_config(declaration) | config)
+        self.network = Surround(architecture, shapes, own, surround, compact)
         reach = self.network.linear_reach
-        self.objective = Objective(self.output_chunk_length, reach, loss, self.likelihood)
+        self.objective = Objective(shapes.horizon, reach, loss, likelihood, own.is_pretrained)
         self.default_rate = self.optimizer_cls in ADAMS and "lr" not in self.optimizer_kwargs
         if self.default_rate:
-            rate = default_learning_rate(self.network.architecture.config.token_width)
+            rate = default_learning_rate(own)
             self.optimizer_kwargs = {"lr": rate, **self.optimizer_kwargs}
         self.schema: Schema | None = None
-        self.calibrated = False
+        self.initialised = False
+        self.history: list[list[float]] = []
         self.steps = Steps(self)
         self.register_load_state_dict_pre_hook(migrate_weights)
 
@@ -75,12 +93,17 @@ class ForecastModule(PLForecastingModule):
 
     def get_extra_state(self) -> dict[str, Any]:
         schema = self.schema and asdict(self.schema)
-        return {"format": FORMAT_VERSION, "schema": schema, "calibrated": self.calibrated}
+        return {
+            "format": FORMAT_VERSION,
+            "schema": schema,
+            "initialised": self.initialised,
+            "history": self.history,
+        }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         check_format(state["format"])
         self.schema = state["schema"] and Schema(**state["schema"])
-        self.calibrated = state["calibrated"]
+        self.initialised, self.history = state["initialised"], state["history"]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -89,22 +112,25 @@ class ForecastModule(PLForecastingModule):
 
     # Forecasting
 
+    @property
+    def forecaster(self) -> Forecaster:
+        """The network with its objective."""
+        return Forecaster(self.network, self.objective)
+
     def windows(self, batch: object) -> Windows:
         """Any kind of batch, as windows on this module's device."""
         return batch.gather(self.device) if isinstance(batch, Selection) else from_stock(batch)
 
-    def describe(self, w: Windows) -> Tensor:
-        """(B, H, C, 1 + P): one chunk's point forecast and distribution, in the data's units."""
-        return self.objective.describe(self.network(**w.inputs()))
-
     def forward(self, x_in: PLModuleInput) -> PLModuleOutput:
-        return PLModuleOutput(self.objective.raw(self.describe(from_stock(x_in))[..., 1:]))
+        return PLModuleOutput(
+            self.objective.raw(self.forecaster.describe(from_stock(x_in))[..., 1:])
+        )
 
     def requested(self, w: Windows) -> Tensor:
         """(B, n, columns, samples): the forecast that Darts last asked for."""
         if self.predict_likelihood_parameters:
-            return Request(self, self.pred_n, self.output_chunk_length).parameters(w)
-        request = Request(self, self.pred_n, self.pred_roll_size, self.pred_num_samples)
+            return Request(self.forecaster, self.pred_n, self.output_chunk_length).parameters(w)
+        request = Request(self.forecaster, self.pred_n, self.pred_roll_size, self.pred_num_samples)
         if self.pred_mc_dropout:
             return request.dropout_samples(w, self.pred_batch_size)
         return request.samples(w)
@@ -169,10 +195,6 @@ class ForecastModule(PLForecastingModule):
         self.log("val_loss", loss, prog_bar=True, batch_size=len(w.past_target), sync_dist=True)
         return loss
 
-    def on_validation_epoch_end(self) -> None:
-        super().on_validation_epoch_end()
-        self.steps.calibrate()  # This comes before any checkpoint, so that it holds the result.
-
     def on_validation_end(self) -> None:
         self.steps.after_callbacks()
 
@@ -187,3 +209,16 @@ class ForecastModule(PLForecastingModule):
 
     def teardown(self, stage: str) -> None:
         self.steps.stop()  # A search for the batch size may end in the middle of a trial.
+
+
+def new_module(model: TorchForecastingModel) -> ForecastModule:
+    """The module of one of our Darts models, once Darts has seen a training sample."""
+    return ForecastModule(
+        model.architecture,
+        values_of(model, (model.architecture or Network).config_class),
+        model.options_of(model),
+        {**values_of(model, TrainingConfig), "random_state": None},
+        own_loss="loss_fn" in model.pl_module_params,
+        compact=model.compact_outputs,
+        **model.pl_module_params,
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from pytorch_lightning.accelerators import CUDAAccelerator
 from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 _DEFAULTS = {
     "logger": False,
@@ -26,6 +27,21 @@ def device_of(given: dict[str, Any]) -> torch.device:
     devices, current = given.get("devices", "auto"), torch.cuda.current_device()
     named = [current] if devices == "auto" else CUDAAccelerator.parse_devices(devices) or [current]
     return torch.device("cuda", current if current in named else named[0])
+
+
+def on_this_machine(given: dict[str, Any]) -> dict[str, Any]:
+    """A loaded model's settings. If they name GPUs that are not here, it takes what there is."""
+    accelerator, devices = given.get("accelerator", "auto"), given.get("devices", "auto")
+    if accelerator not in ("auto", "gpu", "cuda"):
+        return given
+    try:
+        CUDAAccelerator.parse_devices(1 if devices == "auto" else devices)
+    except MisconfigurationException:
+        if accelerator != "auto" or devices not in ("auto", 1):
+            return {k: x for k, x in given.items() if k not in _SCALING_OUT} | {
+                "accelerator": "auto"
+            }
+    return given
 
 
 def one_device(given: dict[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,13 @@
 """All that the sktime forecasters and `explain` use of the Darts models, beyond Darts' own API."""
 
-from typing import Any
-
-from ._base import NetworkModel
+from ._base import NetworkModel, SingleModel
 from ._blend import BlendPredictor
-from ._datasets import InferenceWindows
 from ._ensemble import AutoEnsembleModel
-from ._members import ExtraMember, Member, NetworkMember
-from ._predictor import Predictor
-from ._query import Query
-from ._schema import NAME_KEY
+from ._members import ExtraMember, Member, NetworkMember, in_order
+from .data.datasets import InferenceWindows
+from .data.query import Query
+from .data.schema import NAME_KEY
+from .inference.predictor import Predictor
 
 __all__ = [
     "NAME_KEY",
@@ -22,12 +20,14 @@ __all__ = [
     "NetworkModel",
     "Predictor",
     "Query",
+    "SingleModel",
+    "in_order",
     "predictor_of",
 ]
 
-Model = NetworkModel | AutoEnsembleModel
+Model = SingleModel | AutoEnsembleModel
 
 
-def predictor_of(model: Model) -> Any:
-    """What has a fitted model's `windows`, `points`, `quantiles`, `has_width` and `learn_from`."""
+def predictor_of(model: Model) -> Predictor | BlendPredictor:
+    """Either has the same `windows`, `points`, `quantiles`, `has_width` and `learn_from`."""
     return BlendPredictor(model) if isinstance(model, AutoEnsembleModel) else Predictor(model)

@@ -1,7 +1,7 @@
 """The machinery of fast training and inference. It knows PyTorch, and no host or architecture."""
 
 from ._averaging import RunningAverage
-from ._devices import batch_capacity, explain_out_of_memory, has_native_bf16
+from ._devices import batch_capacity, explain_out_of_memory, has_native_bf16, seeded
 from ._replay import ReplayedStep, has_hooks
 from ._rollout import roll_out
 from ._windows import Selection, Windows, WindowStore
@@ -17,4 +17,5 @@ __all__ = [
     "has_hooks",
     "has_native_bf16",
     "roll_out",
+    "seeded",
 ]

@@ -22,6 +22,19 @@ def batch_capacity(device: torch.device, numbers: int) -> int:
 
 
 @contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Within this block the host and this device draw from a seed. No other GPU is touched."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        for generator in [
+            torch.default_generator,
+            *(torch.cuda.default_generators[i] for i in gpus),
+        ]:
+            generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
 def explain_out_of_memory(remedy: str) -> Iterator[None]:
     """Raise an out-of-memory error again, with the remedy."""
     try:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,10 +22,10 @@ class Windows(NamedTuple):
     past_covariates: Tensor | None = None  # (B, L, X), longer for a forecast beyond the chunk
     future_covariates: Tensor | None = None  # (B, L + H, F), likewise
     static_covariates: Tensor | None = None  # (B, 1 or C, S)
-    span: Tensor | None = None  # (B, C), the usual range of the series up to the origin
+    change: Tensor | None = None  # (B, C), the usual size of the series' changes up to the origin
+    lowest: Tensor | None = None  # (B, C), its least value so far
     phase: Tensor | None = None  # (B,)
-    complete: bool = False  # True promises that there is no gap and no outlier
-    bounds: Tensor | None = None  # (B, 2, C), beyond which a target is an outlier
+    complete: bool = False  # True promises that there is no gap
     future_target: Tensor | None = None  # (B, H, C), in training only
     weight: Tensor | None = None  # (B, H, 1 or C)
     unit: Tensor | None = None  # (B, 1, C), in which the loss is measured
@@ -58,14 +59,14 @@ class WindowStore:
     horizon: int
     origins: Tensor  # (N,), the row after each window's context
     series: Tensor  # (N,), each window's series
-    span: Tensor  # (N, C)
-    bounds: Tensor | None  # (N, 2, C); None where no window holds an outlier
+    change: Tensor  # (N, C)
+    lowest: Tensor  # (N, C)
     latest: Tensor | None  # (N, K), the last observation before each origin; None without gaps
     phase: Tensor | None  # (N,)
     static: Tensor | None  # (series, 1 or C, S)
     unit: Tensor | None  # (series, 1, C); None where the targets' future is not to be read
     partial: bool  # whether some windows reach beyond their series
-    complete: bool  # whether no window has a gap or an outlier
+    complete: bool  # whether no window has a gap
     _placed: "WindowStore | None" = field(default=None, init=False)
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -87,8 +88,13 @@ class WindowStore:
         """Series of equal length, as their numbers (G,) and the numbers of their rows (G, T)."""
         lengths = self.extents.diff()[:, 0]
         for length in lengths.unique().tolist():
-            (members,) = torch.where(lengths == length)
-            yield members, self.extents[members, :1] + torch.arange(length)
+            (numbers,) = torch.where(lengths == length)
+            yield numbers, self.extents[numbers, :1] + torch.arange(length)
+
+    def each_target(self) -> list[np.ndarray]:
+        """The (rows, C) targets of each series, as views."""
+        targets = self.rows[:, self.columns["target"]].numpy()
+        return [targets[first:stop] for first, stop in self.extents.tolist()]
 
     @property
     def window_size(self) -> int:
@@ -119,10 +125,10 @@ class WindowStore:
             past_covariates=role("past", 0, -self.horizon),
             future_covariates=role("future", 0, None),
             static_covariates=None if self.static is None else self.static[series],
-            span=self.span[ids],
+            change=self.change[ids],
+            lowest=self.lowest[ids],
             phase=None if self.phase is None else self.phase[ids],
             complete=self.complete,
-            bounds=None if self.bounds is None else self.bounds[ids],
             future_target=None if self.unit is None else role("target", L, None),
             weight=role("weight", L, None),
             unit=None if self.unit is None else self.unit[series],

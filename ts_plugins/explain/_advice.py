@@ -1,20 +1,16 @@
 """What to change, given a diagnosis."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from ..darts.interface import Model, NetworkModel
+from ..darts.interface import Model, NetworkModel, SingleModel
 from ._backtest import Backtest
-
-if TYPE_CHECKING:
-    from ._diagnosis import Diagnosis
+from ._findings import WITHOUT_ARCHITECTURE, Diagnosis
 
 # Another forecast does better if the model's error is this many times its own.
 _BEATEN = 1.1
+# An architecture adds nothing if the error without it is below this many times the model's.
+_NO_GAIN = 1.01
 # A lag counts if undoing it saves this share of the error.
 _LAG_SAVING = 0.25
 # A forecast is flat below this amplitude, and stretching it helps if it leaves this share of error.
@@ -35,7 +31,7 @@ def advice_for(
     model = b.case.model
     advice = _on_accuracy(d, model, _stretching_helps(moves, true_moves))
     advice |= _on_bias(d, b) | _on_coverage(d, b) | _on_covariates(d)
-    return advice | _on_settings(d, model) if isinstance(model, NetworkModel) else advice
+    return advice | _on_settings(d, model) if isinstance(model, SingleModel) else advice
 
 
 def _stretching_helps(moves: np.ndarray, true_moves: np.ndarray) -> bool:
@@ -47,7 +43,7 @@ def _stretching_helps(moves: np.ndarray, true_moves: np.ndarray) -> bool:
 def _on_accuracy(d: Diagnosis, model: Model, too_flat: bool) -> dict[str, str]:
     advice = {}
     beaten = {name for name, error in d.errors.items() if d.errors["model"] > _BEATEN * error}
-    if naive := sorted(beaten - {"linear start"}):
+    if naive := sorted(beaten - {"linear start", WITHOUT_ARCHITECTURE}):
         linear = not isinstance(model, NetworkModel) or model.linear_skip
         remedy = "Raise `input_chunk_length`" if linear else "Set `linear_skip=True`"
         advice["naive"] = f"The {naive[-1]} forecast does better. {remedy}."
@@ -55,6 +51,11 @@ def _on_accuracy(d: Diagnosis, model: Model, too_flat: bool) -> dict[str, str]:
         remedy = "Raise `dropout`, or give it more series or covariates"
         remedy = remedy if model.n_epochs is None else "Leave `n_epochs` unset"
         advice["network"] = f"The network does worse than its own linear start. {remedy}."
+    if d.errors.get(WITHOUT_ARCHITECTURE, np.inf) < _NO_GAIN * d.errors["model"]:
+        advice["architecture"] = (
+            "The architecture adds nothing to the seasonal parts. `SeasonalAttention` has those "
+            "alone, and is faster."
+        )
     # The best forecast of a random walk lags too. Lag is a fault where a season would foretell.
     if d.lag and d.lag_saving > _LAG_SAVING and "seasonal naive" in beaten:
         advice["lag"] = (
@@ -116,7 +117,7 @@ def _on_covariates(d: Diagnosis) -> dict[str, str]:
     )
 
 
-def _on_settings(d: Diagnosis, model: NetworkModel) -> dict[str, str]:
+def _on_settings(d: Diagnosis, model: SingleModel) -> dict[str, str]:
     advice, period = {}, d.period
     if period and model.input_chunk_length < period:
         advice["context"] = (

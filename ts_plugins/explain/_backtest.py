@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..fitting.periods import naive_offsets
 from ._case import Case, forecasts_of, query_of
 
 # A backtest has at most this many of the newest origins in all, but this many for each member.
@@ -30,7 +31,7 @@ class Backtest:
 
     def naive(self, season: int) -> np.ndarray:
         """The value a whole number of seasons before, or the last one in a shorter history."""
-        earlier = self.steps - season * np.ceil(self.leads / season).astype(int)
+        earlier = self.origins[:, None] + naive_offsets(self.leads - 1, season)
         return self.filled[np.where(earlier >= 0, earlier, self.origins[:, None] - 1)]
 
     def error(self, forecast: np.ndarray) -> float:

@@ -14,8 +14,8 @@ from darts.utils.utils import generate_index
 from torch import nn
 
 from ..columns import as_spelled_in
-from ..darts.interface import Member, Model, NetworkMember, NetworkModel, Query, predictor_of
-from ..fitting.marks import rows_seen
+from ..darts.interface import Member, Model, NetworkMember, Query, SingleModel, predictor_of
+from ..fitting.fingerprints import rows_seen
 from ..sktime.interface import TableForecaster, members_in
 
 # Intervals are shown and checked between these quantiles.
@@ -54,7 +54,7 @@ class Case:
 
 def members_of(model: Model) -> list[tuple[Member, float]]:
     """An ensemble's members with their weights, or a single model as the only member."""
-    if isinstance(model, NetworkModel):
+    if isinstance(model, SingleModel):
         return [(NetworkMember("", model), 1.0)]
     assert model.blend_ is not None
     return list(zip(model.blend_.members, model.blend_.weights, strict=True))
@@ -79,7 +79,7 @@ def forecasts_of(cases: Sequence[Case], query: Query) -> tuple[np.ndarray, np.nd
     """(N, H): the point forecasts of the cases' column, and (N, H, 2) any interval around them."""
     model = cases[0].model
     predictor, H = predictor_of(model), model.output_chunk_length
-    windows = predictor.windows(H, query.series, query.past, query.future, query.origins)
+    windows = predictor.windows(query, H)
     columns = np.repeat([case.column for case in cases], [len(each) for each in query.origins])
     at = np.arange(len(columns)), slice(None), columns
     points = predictor.points(windows, H)[at].astype(float)
@@ -128,7 +128,7 @@ def cases_of(
         raise TypeError(
             f"`model` must be a ts_plugins model or forecaster, not {type(model).__name__}."
         )
-    if (model.model if isinstance(model, NetworkModel) else model.blend_) is None:
+    if (model.model if isinstance(model, SingleModel) else model.blend_) is None:
         raise ValueError("The model is not fitted. Call `fit` first.")
     if X is not None:
         raise ValueError("A Darts model takes `series` and its covariates, and no `X`.")

@@ -1,6 +1,5 @@
 """How a model does on held-out data, and what to change."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,111 +7,15 @@ import pandas as pd
 import torch
 
 from ..arguments import Positive, check
-from ..darts.interface import NetworkModel, Predictor
+from ..darts.interface import Predictor, SingleModel
 from ..engine import Windows
-from ..fitting.lengths import longest_season
-from ..fitting.periods import find_seasons
+from ..fitting.lengths import seasons_of
 from ..networks.layers.ema import GatedEMA
-from . import _plots
 from ._advice import advice_for
 from ._backtest import Backtest, backtests, members_table
 from ._case import TAILS, Case, cases_of, lead_of, query_of, recording
+from ._findings import WITHOUT_ARCHITECTURE, Diagnosis
 from ._inputs import covariate_ranges, discounted_outliers
-
-# The report lists this many of a panel's members.
-_WORST = 5
-
-
-@dataclass
-class Diagnosis:
-    """Findings for one column. Print it for a short report. Errors are MAEs in the data's units.
-
-    Attributes
-    ----------
-    errors : pandas.Series
-        Of the model, the last value, the seasonal-naive forecast and the linear start.
-    by_step : pandas.DataFrame
-        The same for each step of the horizon.
-    by_hour, by_weekday : pandas.Series or None
-        The model's, by the forecast's time, where the time axis has them.
-    bias : float
-        The mean of the forecast less the truth.
-    coverage : tuple of float or None
-        An interval's nominal coverage, and what it covered.
-    coverage_by_step, coverage_by_hour : pandas.Series or None
-        What it covered at each step of the horizon, and at each hour of the day.
-    outliers : pandas.Series
-        The values that the model reads as gaps.
-    covariates : pandas.DataFrame
-        Each numeric covariate's range in training and now, and the share of it that is far outside.
-    members : pandas.DataFrame
-        Each member's MAE over the seasonal-naive one, its bias and its coverage, worst first.
-    member : object
-        The one that the other attributes describe.
-    trace : pandas.DataFrame
-        The truth, and the forecast at a fixed `lead` in steps.
-    lag, lag_saving : int, float
-        The shift in steps that best aligns those two, positive if the forecast is late, and the
-        share of the error that it would save.
-    amplitude : float
-        The size of the forecast's movements over that of the truth's.
-    period : int or None
-        The main season in steps.
-    gate : float or None
-        The mean of the EMA gate.
-    advice : dict of str to str
-        What to change, by topic. It is empty for a healthy model.
-    """
-
-    errors: pd.Series
-    by_step: pd.DataFrame
-    by_hour: pd.Series | None
-    by_weekday: pd.Series | None
-    bias: float
-    coverage: tuple[float, float] | None
-    coverage_by_step: pd.Series | None
-    coverage_by_hour: pd.Series | None
-    outliers: pd.Series
-    covariates: pd.DataFrame
-    members: pd.DataFrame
-    member: Any
-    trace: pd.DataFrame
-    lead: int
-    lag: int
-    lag_saving: float
-    amplitude: float
-    period: int | None
-    gate: float | None
-    advice: dict[str, str] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        lines = [
-            "MAE: " + ", ".join(f"{name} {error:.4g}" for name, error in self.errors.items()),
-            f"Bias: {self.bias:+.4g}",
-            f"Main period: {f'{self.period} steps' if self.period else 'none'}",
-            f"Lag at step {self.lead}: {self.lag}, worth {self.lag_saving:.0%} of the error",
-            f"Amplitude: {self.amplitude:.0%} of the truth's",
-        ]
-        if self.coverage:
-            lines.append("Coverage of the {:.0%} interval: {:.0%}".format(*self.coverage))
-        if self.gate is not None:
-            lines.append(f"Mean EMA gate: {self.gate:.2f}")
-        if len(self.outliers):
-            last = f"{self.outliers.iloc[-1]:.6g} at {self.outliers.index[-1]}"
-            lines.append(f"Outliers read as gaps: {len(self.outliers)}, the last {last}")
-        if len(self.members) > 1:
-            worst = self.members.head(_WORST).to_string(float_format="{:.3g}".format)
-            lines[:0] = [
-                f"The worst of {len(self.members)} members:",
-                worst,
-                f"Member {self.member}:",
-            ]
-        advice = [f"- {text}" for text in self.advice.values()]
-        return "\n".join(lines + (advice or ["No fault found."]))
-
-    def plot(self) -> Any:
-        """A Matplotlib figure of the trace and the errors."""
-        return _plots.diagnosis(self)
 
 
 def diagnose(
@@ -147,7 +50,7 @@ def diagnose(
 
     forecasts = {"model": b.forecast, "last value": b.naive(1)}
     forecasts |= {"seasonal naive": b.seasonal_naive(seasons)} if seasons else {}
-    linear, gate = _inside(b) if isinstance(case.model, NetworkModel) else ({}, None)
+    linear, gate = _inside(b) if isinstance(case.model, SingleModel) else ({}, None)
     misses = {name: np.abs(each - b.truth) for name, each in (forecasts | linear).items()}
     steps, times = pd.Index(b.leads, name="step"), case.times(b.steps.ravel())
     by_time, covered = pd.Series(misses["model"].ravel(), times, name="MAE"), b.covered
@@ -191,37 +94,40 @@ def diagnose(
 def _seasons(cases: list[Case]) -> list[int]:
     """Those that the user set, or else all that fitting finds where the context is no limit."""
     tables = [case.series.values(copy=False) for case in cases]
-    found = cases[0].model.seasons or find_seasons(
-        tables, cases[0].series.freq, longest_season(tables)
-    )
+    found = cases[0].model.seasons or seasons_of(tables, cases[0].series.freq)
     return [round(season) for season in found]
 
 
 def _inside(b: Backtest) -> tuple[dict[str, np.ndarray], float | None]:
-    """A single network's linear start, if it has one, and the mean of any EMA gate."""
+    """What a single network forecasts without some of its parts, and the mean of any EMA gate."""
     lead = lead_of(b.case.model)
-    predictor, windows = (
-        Predictor(lead.model),
-        lead.windows(query_of([b.case], [b.origins]), len(b.leads)),
-    )
-    network, linear, gate = predictor.network, {}, None
+    predictor = Predictor(lead.model)
+    windows = lead.windows(query_of([b.case], [b.origins]), len(b.leads))
+    network, channel, gate = predictor.network, windows.reading.channel(b.case.column), None
 
-    def linear_start(w: Windows) -> torch.Tensor:
-        assert network.linear_skip is not None
-        x, shift, scale = network.normalise(**w.inputs())
-        return shift + scale * network.linear_skip(x.past_target, trained=False)
-
-    if network.linear_skip is not None:
-        starts = predictor.map(windows, linear_start)
-        linear["linear start"] = starts[..., windows.channel(b.case.column)].numpy()
-    with predictor.running(), recording(network, GatedEMA) as calls:
-        network(
-            **windows.select(slice(-predictor.capacity, None)).gather(predictor.device).inputs()
+    def changes(w: Windows) -> torch.Tensor:
+        """(B, H, C, 2): the linear start, and what the architecture adds to the median."""
+        f, skip = network(**w.inputs()), network.linear_skip
+        start = skip(f.inputs.past_target, trained=False) if skip else f.scale * torch.nan
+        own = (
+            f.terms["architecture"][..., network.inner.locations // 2]
+            if network.architecture
+            else 0
         )
+        return torch.stack(torch.broadcast_tensors(f.shift + f.scale * start, f.scale * own), -1)
+
+    others: dict[str, np.ndarray] = {}
+    if network.linear_skip or network.refiner:
+        start, own = np.moveaxis(predictor.map(windows, changes)[:, :, channel].numpy(), -1, 0)
+        others |= {"linear start": start} if network.linear_skip else {}
+        others |= {WITHOUT_ARCHITECTURE: b.forecast - own} if network.architecture else {}
+    with predictor.running(), recording(network, GatedEMA) as calls:
+        newest = windows.select(slice(-predictor.capacity, None))
+        network(**newest.gather(predictor.device).inputs())
         for ema, ((tokens,), _) in calls.items():
             if ema.gate is not None:
                 gate = float(ema.gates(tokens, ema.averages(tokens)).mean())
-    return linear, gate
+    return others, gate
 
 
 def _by(values: pd.Series, unit: str, series: Any, cycle: str) -> pd.Series | None:

@@ -9,8 +9,7 @@ import pandas as pd
 import torch
 from darts import TimeSeries
 
-from ..columns import column_order
-from ..darts.interface import ExtraMember, NetworkMember, Predictor, Query
+from ..darts.interface import ExtraMember, NetworkMember, Predictor, Query, in_order
 from ..engine import Windows
 from ._case import Case, lead_of, members_of
 from ._sources import Source, sources_of
@@ -58,16 +57,16 @@ class _Variants:
         lead, self.query = lead_of(case.model), query
         self.horizon, predictor = case.model.output_chunk_length, Predictor(lead.model)
         windows = lead.windows(query, self.horizon)
-        self.channel = windows.channel(case.column)
+        self.channel = windows.reading.channel(case.column)
         self.sources = sources_of(predictor)
         self.names = list(dict.fromkeys(source.name for source in self.sources))
 
         def usual(source: Source) -> np.ndarray:
             if source.role == "static":
-                return predictor.network.static.mean(torch.float64).cpu().numpy()[source.columns]
-            (piece,) = windows.reading.pieces[source.role]
-            history = piece.values[: piece.zero + len(case.series), source.columns]
-            return _usual(history, source.is_text)
+                means = predictor.network.normaliser.static.mean(torch.float64)
+                return means.cpu().numpy()[source.columns]
+            history = windows.reading.before(source.role, 0, len(case.series))
+            return _usual(history[:, source.columns], source.is_text)
 
         self.usual = list(map(usual, self.sources))
 
@@ -96,7 +95,7 @@ class _Variants:
 
         parts = np.split(masks, range(predictor.capacity, len(masks), predictor.capacity))
         with predictor.running():
-            points = [predictor.module.describe(batch(x))[:, :, self.channel, 0] for x in parts]
+            points = [predictor.forecaster.describe(batch(x))[:, :, self.channel, 0] for x in parts]
             return torch.cat(points).cpu().double().numpy()
 
     def of_extra(self, member: ExtraMember, masks: np.ndarray) -> np.ndarray:
@@ -104,8 +103,7 @@ class _Variants:
         query = self.query.only([0] * len(masks))
 
         def variants(role: str, series: TimeSeries) -> list[TimeSeries]:
-            if order := column_order(member.columns[role], list(series.components), role):
-                series = series[list(series.components[order])]
+            series = in_order(series, member.columns[role])
             first = (series.time_index <= query.series[0].end_time()).sum() * (role == "future")
             return list(map(series.with_values, self._edit(role, series.values(), masks, first)))
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from ..darts.interface import NetworkModel, Predictor, Query
-from ..networks import Forecast
+from ..darts.interface import Predictor, Query, SingleModel
 from . import _plots
 from ._case import TAILS, Case, cases_of, forecasts_of, lead_of, members_of, query_of, recording
 from ._effects import effects
@@ -29,7 +27,7 @@ class Explanation:
         What each covariate adds to the forecast, against its usual value and in the data's units.
         "history" is the forecast with all of them at that value. Each row adds up to the forecast.
     contributions : pandas.DataFrame
-        The window's level, and what the architecture and each shared part add to it, or in an
+        The window's level, and what the architecture and each other part add to it, or in an
         ensemble each member. "skew and floor" leads from their median to the mean, and up to zero.
         Each row adds up to the forecast, or with a bounded likelihood to the first raw output.
     details : dict of str to pandas.DataFrame
@@ -93,7 +91,7 @@ def explain(
     recent = Predictor(lead_of(model).model).network.recent
     observed = np.pad(case.values, (recent, 0), constant_values=np.nan)[-recent:]
     context = pd.Series(observed, case.times(np.arange(end - recent, end)), name=case.name)
-    parts = _parts if isinstance(model, NetworkModel) else _shares_of_members
+    parts = _parts if isinstance(model, SingleModel) else _shares_of_members
     table = effects(case, query, forecast)
     return Explanation(context, forecast, interval, table, *parts(case, query, context, forecast))
 
@@ -104,7 +102,7 @@ Parts = tuple[pd.DataFrame, dict[str, pd.DataFrame]]
 def _shares_of_members(case: Case, query: Query, context: pd.Series, forecast: pd.Series) -> Parts:
     """How far each member of an ensemble moves the forecast from the context's mean."""
     H, level = len(forecast), np.nan_to_num(context.mean())
-    channel = lead_of(case.model).windows(query, H).channel(case.column)
+    channel = lead_of(case.model).windows(query, H).reading.channel(case.column)
     terms = {
         member.name: weight * (array(member.forecast(query, H, False)[0, :, channel, 0]) - level)
         for member, weight in members_of(case.model)
@@ -118,39 +116,31 @@ def _parts(case: Case, query: Query, context: pd.Series, forecast: pd.Series) ->
     lead = lead_of(case.model)
     predictor, windows = Predictor(lead.model), lead.windows(query, len(forecast))
     network, objective = predictor.network, predictor.objective
-    shapes, channel = network.shapes, windows.channel(case.column)
+    channel = windows.reading.channel(case.column)
 
     with predictor.running():
         w = windows.select([0]).gather(predictor.device)
-        x, shift, scale = network.normalise(**w.inputs())
-        with recording(network.architecture, *RECORDED) as calls:
-            whole = network.parts(x, scale)
-        parts = {name: network.smooth(part) for name, part in whole.terms.items()}
-        offsets = objective.quantile_offsets(Forecast(whole.total(), shift, scale, whole.width))
-        parts["architecture"] = parts["architecture"] + offsets
-        parts = {name: part[0, :, channel] for name, part in parts.items()}
-        # Sorting decides which output is the median at each step.
-        locations = torch.stack(list(parts.values())).sum(0)[:, : shapes.locations]
-        middle = locations.argsort(-1)[:, shapes.locations // 2, None]
-        level, size = float(shift[0, 0, channel]), float(scale[0, 0, channel])
-        gain = 1.0 if network.gain is None else float(network.gain)
+        with recording(network, *RECORDED) as calls:
+            f = network(**w.inputs())
+        level, size = float(f.shift[0, 0, channel]), float(f.scale[0, 0, channel])
         internals = Internals(
             network.architecture,
             calls,
-            x.newest(network.recent),
+            f.inputs.newest(network.recent),
             channel,
             level,
             size,
-            gain,
+            1.0 if network.gain is None else float(network.gain),
             context.index,
             forecast.index,
             windows.columns,
         )
-        details = internals.tables()
+        details = internals.tables() if calls else {}
 
     if objective.units == "none":  # The parts add up to a logit, which has no units.
         level, size = 0.0, 1.0
-    terms = {name: size * array(part.gather(1, middle)[:, 0]) for name, part in parts.items()}
+    median = network.inner.locations // 2
+    terms = {name: size * array(term[0, :, channel, median]) for name, term in f.terms.items()}
     contributions = pd.DataFrame({"level": level, **terms}, forecast.index)
     if objective.units != "none":
         contributions["skew and floor"] = forecast - contributions.sum(axis=1)

@@ -19,8 +19,8 @@ def discounted_outliers(case: Case) -> pd.Series:
     """The values that a fit on the whole series would read as gaps."""
     query = query_of([case], [np.array([1, len(case.series) - 1])])
     dataset = Predictor(lead_of(case.model).model).scored(query)
-    order, values = dataset.reading.pieces["target"][0].order, case.values
-    read = dataset.store.rows[: len(values), order.index(case.column) if order else case.column]
+    values = case.values
+    read = dataset.store.rows[: len(values), dataset.reading.channel(case.column)]
     wild = read.isnan().numpy() & ~np.isnan(values)
     return pd.Series(values, case.times(np.arange(len(values))), name=case.name)[wild]
 
@@ -39,10 +39,9 @@ def covariate_ranges(backtests: list[Backtest]) -> pd.DataFrame:
             assert reading.statics is not None
             values = reading.statics[..., source.columns[0]].ravel()
         else:
-            pairs = zip(reading.pieces[source.role], origins, strict=True)
-            scored = [p.values[p.zero + at[0] - 1 : p.zero + p.stop] for p, at in pairs]
+            scored = [reading.since(source.role, i, at[0] - 1) for i, at in enumerate(origins)]
             values = np.vstack(scored)[:, source.columns[0]]
-        units = getattr(predictor.network, source.role)
+        units = getattr(predictor.network.normaliser, source.role)
         limits = units.mean(torch.float64) + units.deviation * units.limits
         limits = limits[:, source.columns[0]]
         low, high = limits.masked_fill(limits.abs() < _ROUNDING * limits.diff(), 0).tolist()

@@ -1,13 +1,22 @@
-"""What is random in a training batch: new windows for scarce data, and the steps to score."""
+"""What is random in a training batch: events, windows for scarce data, and the steps to score."""
 
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..distributions.evidence import trust
 from ..engine import Windows
+from ..networks import Surround
 from ..networks.layers.normalisation import reciprocal
+from .plan import Plan
+from .synthetic import synthetic_series
 
 # At full strength, this share of the windows is mixed with another, and this share drifts.
-_SHARE = 0.6
+_MIXED_SHARE = 0.6
 # The other window makes up at most this share of a mixture.
 _MOST_MIXED = 0.5
 # At most, the logarithm of the amplitude and the level in mean deviations drift by this deviation.
@@ -16,8 +25,26 @@ _DRIFT = 0.3
 _DRIFT_CYCLES = 2
 # A context with more than this share of zeros is lumpy demand, which a blend would not resemble.
 _MOST_ZEROS = 0.3
-# A batch is scored on at least this many steps, and on one in every so many.
-_FEWEST_STEPS, _LONGEST_STRETCH = 12, 8
+
+# This share of the windows gets an event. Of those, these shares last for good and are outages.
+_EVENT_SHARE, _LASTING_SHARE, _OUTAGE_SHARE = 0.15, 0.3, 0.2
+# A fit too short to learn them would only be disturbed. One of this many steps gets half as many.
+_HALF_EVENTS = 200
+# An event starts up to this many seasons before the origin, and passes within this many.
+_OLDEST_EVENT, _LONGEST_EVENT = 4, 1.5
+# A series with a shorter season, or none, counts as having one of this many steps.
+_EVENT_SEASON = 7
+# An event multiplies by a factor whose logarithm has a size between these, ...
+_EVENT_SIZES = 0.3, 1.2
+# ... measured from a zero that lies between these numbers of mean deviations below the level.
+_ZERO_DEPTHS = 2, 30
+
+# The pool of synthetic windows holds at most this many values, each within this many deviations.
+_POOL_VALUES, _POOL_BOUND = 2**20, 20
+# A synthetic window is drawn about this many times, if the pool is large enough.
+_POOL_REPEATS = 4
+# A batch is scored on one step in this many, and on a number of steps between these.
+_STRETCH, _SCORED_STEPS = 8, (12, 32)
 
 
 def _chosen(like: Tensor, share: float) -> Tensor:
@@ -31,43 +58,155 @@ def _mixed(x: Tensor | None, share: Tensor) -> Tensor | None:
     return None if x is None else x + share * (x.roll(1, 0) - x).nan_to_num()
 
 
-def augmented(w: Windows, strength: float, period: int) -> Windows:
+def _whole(w: Windows) -> Tensor:
+    assert w.future_target is not None
+    return torch.cat([w.past_target, w.future_target], 1)
+
+
+def _with_targets(w: Windows, y: Tensor) -> Windows:
+    L = w.past_target.shape[1]
+    return w._replace(past_target=y[:, :L], future_target=y[:, L:])
+
+
+def _is_lumpy(context: Tensor) -> Tensor:
+    zeros, seen = (x.sum(1, keepdim=True) for x in (context == 0, context.isfinite()))
+    return zeros > _MOST_ZEROS * seen
+
+
+def mixed_and_drifting(w: Windows, strength: float, period: int) -> Windows:
     """A batch in which some windows are mixed with another, and drift in level and amplitude.
 
     A network then has to read each pattern from the context, since it cannot know it by heart.
     """
-    assert w.future_target is not None and w.unit is not None
-    (B, L, C), H = w.past_target.shape, w.future_target.shape[1]
-    level = w.past_target.nanmean(1, keepdim=True)
-    whole = torch.cat([w.past_target, w.future_target], 1)
-    zeros, seen = (
-        x.sum((1, 2), keepdim=True) for x in (w.past_target == 0, w.past_target.isfinite())
-    )
-    lumpy = zeros > _MOST_ZEROS * seen
+    assert w.unit is not None
+    whole, level = _whole(w), w.past_target.nanmean(1, keepdim=True)
+    (B, T, C), L, lumpy = whole.shape, w.past_target.shape[1], _is_lumpy(w.past_target)
     y = (whole - level) * reciprocal(w.unit)
-    share = _MOST_MIXED * _chosen(y, _SHARE * strength) * ~lumpy
+    share = _MOST_MIXED * _chosen(y, _MIXED_SHARE * strength) * ~lumpy.any(2, keepdim=True)
     y = (1 - share) * y + share * y.roll(1, 0).nan_to_num()
 
-    knots = (L + H) // (_DRIFT_CYCLES * max(H, period)) + 2
-    drifts = _DRIFT * _chosen(y, _SHARE * strength) * torch.randn(B, 2 * C, knots, device=y.device)
-    drifts = torch.nn.functional.interpolate(drifts, L + H, mode="linear", align_corners=True)
+    knots = T // (_DRIFT_CYCLES * max(T - L, period)) + 2
+    drifts = _chosen(y, _MIXED_SHARE * strength) * torch.randn(B, 2 * C, knots, device=y.device)
+    drifts = torch.nn.functional.interpolate(_DRIFT * drifts, T, mode="linear", align_corners=True)
     amplitude, offset = drifts.mT.chunk(2, -1)
     y = y * amplitude.exp() + offset * y[:, :L].abs().nanmean(1, keepdim=True)
-    y = torch.where(lumpy, whole, level + w.unit * y)
-    return w._replace(
-        past_target=y[:, :L],
-        future_target=y[:, L:],
+    return _with_targets(w, torch.where(lumpy, whole, level + w.unit * y))._replace(
         past_covariates=_mixed(w.past_covariates, share),
         future_covariates=_mixed(w.future_covariates, share),
     )
 
 
+def with_events(w: Windows, share: float, period: int, shift: int, units: str) -> Windows:
+    """A batch in which a `share` of the contexts have an outage, a promotion or a shift.
+
+    A network then learns how likely an event of that age is to go on. The `units` are those of the
+    likelihood, whose support the values must keep to.
+    """
+    y, L, season = _whole(w), w.past_target.shape[1], max(period, _EVENT_SEASON)
+    draws = torch.rand(6, len(y), 1, 1, device=y.device).to(y.dtype)
+    chosen, kind, age, length, size, depth = draws
+    time = torch.arange(y.shape[1], device=y.device).unsqueeze(1)
+    since = time + shift * (time >= L) - L + 1 + age.square() * min(_OLDEST_EVENT * season, L)
+    lasts = (kind < _LASTING_SHARE) | (since < 1 + length * _LONGEST_EVENT * season)
+    on = (chosen < share) & (since >= 0) & lasts
+
+    low, high = _EVENT_SIZES
+    factor = ((2 * size - 1).sign() * low + (2 * size - 1) * (high - low)).exp()
+    level = w.past_target.nanmean(1, keepdim=True)
+    deviation = (w.past_target - level).abs().nanmean(1, keepdim=True)
+    if units != "location":
+        changed = (y * factor).round() if units == "count" else y * factor
+    else:
+        # The zero is drawn, so that adding a constant to the data changes nothing in training.
+        shallow, deep = map(math.log, _ZERO_DEPTHS)
+        zero = (level - deviation * (shallow + depth * (deep - shallow)).exp()).nan_to_num()
+        zero = torch.where(_is_lumpy(w.past_target), 0, zero)
+        changed = zero + (y - zero) * factor * (kind < 1 - _OUTAGE_SHARE)
+    w = _with_targets(w, torch.where(on, changed, y))
+    if w.unit is None:
+        return w
+    # These windows' large errors must not drown the others'.
+    grown = (w.past_target - level).abs().nanmean(1, keepdim=True) * reciprocal(deviation)
+    return w._replace(unit=w.unit * grown.nan_to_num().clamp(min=1))
+
+
+def with_synthetic(w: Windows, pool: Tensor, share: float) -> Windows:
+    """A batch in which a `share` of the windows are from the (n, L + H) pool, with no covariates.
+
+    Half of those keep the gaps of the contexts that they replace.
+    """
+    assert w.unit is not None
+    y, L = _whole(w), w.past_target.shape[1]
+    (B, _, C), draws = y.shape, _chosen(y, share)
+    drawn = pool[torch.randint(len(pool), (B, C), device=y.device)].mT.to(y.dtype)
+    drawn = w.past_target.nanmean(1, keepdim=True) + w.unit * drawn
+    gaps = torch.nn.functional.pad(w.past_target.isnan(), (0, 0, 0, y.shape[1] - L)) & (draws > 0.5)
+
+    def unless_drawn(x: Tensor | None, value: float) -> Tensor | None:
+        return None if x is None else x.masked_fill(draws > 0, value)
+
+    return _with_targets(w, torch.where(draws > 0, drawn.masked_fill(gaps, torch.nan), y))._replace(
+        past_covariates=unless_drawn(w.past_covariates, torch.nan),
+        future_covariates=unless_drawn(w.future_covariates, torch.nan),
+        weight=unless_drawn(w.weight, 1),
+    )
+
+
+def _pool(network: Surround, wanted: int) -> Tensor:
+    """(n, L + H): synthetic windows of the network's seasons, standardised by their contexts."""
+    L, H, shift = network.shapes.context, network.shapes.horizon, network.shapes.shift
+    rng = np.random.default_rng(int(torch.randint(2**62, ())))
+    seasons = [season for season in network.seasons if season >= 2]
+    count = max(min(wanted, _POOL_VALUES // (L + shift + H)), 1)
+    values = synthetic_series(rng, count, L + shift + H, seasons).values
+    y = torch.from_numpy(np.delete(values, np.s_[L : L + shift], 1))
+    y = (y - y[:, :L].mean(1, keepdim=True)) * reciprocal(y[:, :L].std(1, False, True))
+    return y.clamp(-_POOL_BOUND, _POOL_BOUND)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """All of the above, as far as a likelihood with these `units` allows."""
+
+    network: Surround
+    units: str
+    events: float
+    plan: Plan | None
+    pool: Tensor | None
+
+    @classmethod
+    def of(
+        cls, network: Surround, units: str, plan: Plan | None, steps: float, device: torch.device
+    ) -> Self:
+        """For a fit of so many `steps`. Only a planned one knows how scarce its data is."""
+        events = _EVENT_SHARE * (1 if steps < 0 else trust(steps, _HALF_EVENTS))  # -1 is endless.
+        plan = plan if units == "location" else None
+        drawn = int(plan.synthetic * plan.examples / _POOL_REPEATS) if plan else 0
+        # Tables by phase would learn the synthetic windows' patterns as if they were the data's.
+        wanted = drawn and not network.config.needs_phase
+        return cls(
+            network, units, events, plan, _pool(network, drawn).to(device) if wanted else None
+        )
+
+    def __call__(self, w: Windows) -> Windows:
+        if self.plan and self.plan.mixing and w.unit is not None:
+            w = mixed_and_drifting(w, self.plan.mixing, self.network.period)
+        if self.units != "none":
+            w = with_events(
+                w, self.events, self.network.period, self.network.shapes.shift, self.units
+            )
+        if self.plan and self.pool is not None and w.unit is not None:
+            w = with_synthetic(w, self.pool, self.plan.synthetic)
+        return w
+
+
 def some_steps(horizon: int, device: torch.device) -> Tensor | slice:
     """The steps that a training batch is scored on: one from each of a few stretches.
 
-    Neighbouring steps have nearly the same errors, so the shared parts learn as much from these.
+    Neighbouring steps have nearly the same errors, so a head that all the steps share learns as
+    much from these.
     """
-    count = max(_FEWEST_STEPS, horizon // _LONGEST_STRETCH)
+    count = int(np.clip(horizon // _STRETCH, *_SCORED_STEPS))
     if count >= horizon:
         return slice(None)
     places = torch.arange(count, device=device) + torch.rand(count, device=device)

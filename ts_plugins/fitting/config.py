@@ -9,6 +9,8 @@ from ..arguments import Count, Magnitude, Positive, Rate
 
 # The batch size of a fit of a given length, as in Darts.
 USUAL_BATCH_SIZE = 32
+# How all the papers train.
+PAPER_TRAINING: dict[str, Any] = {"loss": "mse", "augmentation": False, "weight_averaging": 0.0}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -22,11 +24,12 @@ class TrainingConfig:
     effort : float
         Multiplies the steps of a planned fit. It does nothing with `n_epochs`.
     batch_size : int or None
-        Windows in a training step. None is 32, and in a planned fit 64 over the number of target
-        columns, but at least 16.
+        Windows in a training step. None is 32, and in a planned fit follows the number of target
+        columns.
     augmentation : bool
-        In a planned fit on scarce data, mix windows and let their level and amplitude drift. It
-        does nothing with `n_epochs`, a custom dataset, or a likelihood other than quantiles.
+        Put outages, promotions and shifts into some training windows. A planned fit on scarce data
+        also mixes windows, lets them drift, and adds synthetic series. It does nothing with a
+        bounded likelihood, or a loss or metrics of your own.
     loss : {"mean", "mae", "mse", "mse_mae"}
         What a point forecast aims at. "mean" trains the median, which is robust, and its distance
         to the mean. "mae" gives the median, and "mse_mae" is MSE + 0.5 MAE. With quantiles, the

@@ -26,13 +26,13 @@ def find_leads(network: Surround, sample: Sample) -> Tensor:
     error, or 0 where none does. This is the cross-correlation after prewhitening."""
     w, shapes = sample.windows, network.shapes
     assert w.future_target is not None and w.past_covariates is not None
-    x, shift, scale = network.normalise(w.past_target, span=w.span, complete=w.complete)
+    x, shift, scale = network.normaliser(w.past_target, change=w.change, complete=w.complete)
     start = network.linear_skip(x.past_target) if network.linear_skip else x.past_target[:, -1:]
     errors = ((w.future_target - shift) * reciprocal(scale) - start)[:, 0]
     size = errors.abs().nanmedian(0).values.nan_to_num()
     errors = (errors * reciprocal(size)).nan_to_num().clamp(-_CUT, _CUT).float()
 
-    values = network.past(w.past_covariates[:, -_LONGEST - 1 :]).float()
+    values = network.normaliser.past(w.past_covariates[:, -_LONGEST - 1 :]).float()
     values = values - values.mean((0, 1))
     earlier, later = values[:, :-1], values[:, 1:]
     persistence = (earlier * later).sum((0, 1)) * reciprocal(earlier.square().sum((0, 1)))

@@ -3,18 +3,20 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ..distributions.calibration import ErrorModel
 from ..networks import Surround
 from ..networks.layers.normalisation import bridge, reciprocal
 from .ridge import ridge
-from .windows import Sample, WindowSet
+from .windows import Sample, WindowSet, sample_size
 
 # It is solved on this many windows of single columns.
 WINDOWS = 2**15
 # Solving is cubic in the steps that are read, so older ones get no weight at the start.
-_MOST_STEPS = 1024
+_LONGEST_REACH = 1024
 # It reads at least this many, and one for every so many windows.
-_FEWEST_STEPS, _WINDOWS_A_STEP = 24, 100
+_SHORTEST_REACH, _WINDOWS_A_STEP = 24, 100
 # A season within this many steps of a multiple of the main one counts as that multiple.
 _NEAR_MULTIPLE = 2
 # On short series it reads only as many steps as this share of the windows have.
@@ -26,6 +28,14 @@ _LEAST_SIZE = 0.1
 # A window's size is its context's, since weighing by the horizon would bias the forecast of lumpy
 # demand low, unless the whole window is this many times larger.
 _WILD_HORIZON = 20
+# Where it only says how errors carry on, it is solved on this many windows, and this many steps.
+_FEW_WINDOWS, _FEW_STEPS = 2**12, 256
+# This many windows of single columns show whether series return to their mean.
+_REVERSION_WINDOWS = 2**13
+# The median absolute error of a normal distribution, in deviations.
+_NORMAL_MEDIAN_ERROR = 0.6745
+# A distribution that started narrower than this could hardly learn to widen.
+_LEAST_ERROR = 0.05
 
 
 def _reach(network: Surround, windows: int) -> int:
@@ -35,14 +45,15 @@ def _reach(network: Surround, windows: int) -> int:
     it too much. So beside seasonal attention it reads only as much as the windows support, or as a
     season needs that attention serves poorly, since it is no multiple of the main one.
     """
-    most, period = min(network.linear_reach, _MOST_STEPS), network.period
-    if not network.options.seasonal_attention:
+    most = min(network.linear_reach, _LONGEST_REACH if network.linear_skip else _FEW_STEPS)
+    period = network.period
+    if network.linear_skip and not network.options.seasonal_attention:
         return most
     odd = [
         round(season) + period for season in network.seasons if season % period >= _NEAR_MULTIPLE
     ]
     supported = windows * network.shapes.targets // _WINDOWS_A_STEP
-    return min(max(_FEWEST_STEPS, 2 * period, network.shapes.horizon, supported, *odd), most)
+    return min(max(_SHORTEST_REACH, 2 * period, network.shapes.horizon, supported, *odd), most)
 
 
 def linear_sample(network: Surround, windows: WindowSet) -> Sample:
@@ -51,17 +62,16 @@ def linear_sample(network: Surround, windows: WindowSet) -> Sample:
     whole = after >= network.shapes.shift + network.shapes.horizon
     whole = whole if whole.any() else after >= np.median(after)
     context = int(min(np.quantile(before[whole], 1 - _LONG_ENOUGH), _reach(network, len(windows))))
-    return (
-        windows[whole & (before >= context)].with_context(context).sample(network.shapes, WINDOWS)
-    )
+    windows = windows[whole & (before >= context)].with_context(context)
+    return windows.sample(network.shapes, WINDOWS if network.linear_skip else _FEW_WINDOWS)
 
 
 @torch.no_grad()
 def linear_map(network: Surround, sample: Sample) -> Tensor | None:
     """(H, `linear_reach`): the ridge solution on mean-centred windows, if any are usable."""
-    w, whole = sample.windows, sample.joined(min(network.linear_reach, _MOST_STEPS))
+    w, whole = sample.windows, sample.joined(min(network.linear_reach, _LONGEST_REACH))
     L = whole.shape[1] - network.shapes.horizon
-    per_unit = reciprocal(network.target.deviation.double().cpu() if w.unit is None else w.unit)
+    unit = network.normaliser.target.deviation.double().cpu() if w.unit is None else w.unit
     if w.weight is not None:
         whole[:, L:] = torch.where(w.weight > 0, whole[:, L:], torch.nan)
     coverage = 1 - whole.isnan().sum(1).double() / whole.shape[1]
@@ -71,7 +81,7 @@ def linear_map(network: Surround, sample: Sample) -> Tensor | None:
         whole = torch.cat([bridge(whole[:, :L]), bridge(whole)[:, L:]], 1)
     if not usable.any():
         return None
-    rows = whole.sub_(whole[:, :L].mean(1, keepdim=True)).mul_(per_unit).mT[usable]
+    rows = whole.sub_(whole[:, :L].mean(1, keepdim=True)).mul_(reciprocal(unit)).mT[usable]
     # Wild windows count less, as they do under the default loss, so that they cannot set the map.
     size = rows[:, :L].norm(dim=1).maximum(rows.norm(dim=1) / _WILD_HORIZON)
     importance = reciprocal(size.clamp(min=_LEAST_SIZE * size[size > 0].nanmedian().nan_to_num()))
@@ -84,9 +94,64 @@ def linear_map(network: Surround, sample: Sample) -> Tensor | None:
     if not (older.any() and newest.any()):
         older = newest = torch.ones_like(older)
     weight = ridge(rows, L, older, newest, network.period, network.shapes.shift)
-    return torch.nn.functional.pad(of_raw_values(weight), (network.linear_reach - L, 0))
+    return pad(of_raw_values(weight), (network.linear_reach - L, 0))
 
 
 def of_raw_values(weight: Tensor) -> Tensor:
     """A map of mean-centred values, with rows that sum to one, so that it needs no centring."""
     return weight + (1 - weight.sum(1, keepdim=True)) / weight.shape[1]
+
+
+def _carry_of(weight: Tensor, network: Surround, windows: WindowSet) -> Tensor:
+    """How errors carry on: as under a linear map, less the share of a level that does not last.
+
+    The map takes every change of level to last, but a stationary series returns to its past mean.
+    """
+    L, store = max(int((weight != 0).any(0).sum()), 1), windows.store
+    drawn = windows.with_context(L).at_most(sample_size(network.shapes, _REVERSION_WINDOWS))
+    w = drawn.store.gather(torch.from_numpy(drawn.ids))
+    assert w.future_target is not None and w.unit is not None
+    past, rows = w.past_target.double(), store.rows[:, store.columns["target"]].double()
+    totals = pad(torch.stack([rows.nan_to_num(), rows.isfinite()]).cumsum(1), (0, 0, 1, 0))
+    origins = store.origins[drawn.ids]
+    total, count = totals[:, origins] - totals[:, origins - torch.from_numpy(drawn.room()[0])]
+    per_unit = reciprocal(w.unit[:, 0].double())
+    raised = (past.mean(1) - total / count) * per_unit
+    missed = (w.future_target.double() - weight[:, -L:].double() @ past).nanmean(1) * per_unit
+    known = (missed * raised).isfinite()
+    lost = -(missed * raised)[known].sum() / raised[known].square().sum()
+    return weight - pad(lost.nan_to_num().clamp(0, 1).expand(L) / L, (weight.shape[1] - L, 0))
+
+
+@torch.no_grad()
+def solve(network: Surround, errors: ErrorModel | None, data: WindowSet | Sample) -> Tensor | None:
+    """The linear map, if it is needed and can be solved. It starts the skip, and carries errors."""
+    if network.linear_skip is None and errors is None:
+        return None
+    weight = linear_map(network, data if isinstance(data, Sample) else linear_sample(network, data))
+    if weight is not None and network.linear_skip is not None:
+        network.linear_skip.start.copy_(weight)
+    if weight is not None and errors is not None:
+        errors.carry.copy_(weight if isinstance(data, Sample) else _carry_of(weight, network, data))
+    return weight
+
+
+def errors_of(
+    weight: Tensor | None, network: Surround, sample: Sample, by_width: bool
+) -> tuple[Tensor, Tensor]:
+    """The size (H, 1, 1) of a linear map's errors, and the (n, H) errors over that size.
+
+    The size is in window units or, `by_width`, in those of a `Forecast.width`.
+    """
+    w = sample.windows
+    x, shift, scale = network.normaliser(w.past_target, change=w.change, complete=w.complete)
+    assert w.future_target is not None
+    error = (w.future_target - shift) / scale
+    if weight is not None:
+        error = error - (x.past_target[:, -weight.shape[1] :].mT.double() @ weight.T).mT
+    if by_width and network.refiner is not None:
+        error = error / network.refiner.read(x).unit.mT
+    error = error.nan_to_num(torch.nan, torch.nan, torch.nan).mT.flatten(0, 1)
+    size = error.abs().nanmedian(0).values / _NORMAL_MEDIAN_ERROR
+    size = size.nan_to_num(1).clamp(min=_LEAST_ERROR)
+    return size.view(-1, 1, 1), error / size

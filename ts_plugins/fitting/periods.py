@@ -35,7 +35,7 @@ _STEPS_AVERAGED = 240
 
 
 def typical_length(series: Sequence[np.ndarray]) -> int:
-    """The length of the series that a typical row belongs to, so that new members do not count."""
+    """The length of the series that a typical row belongs to, so that new ones do not count."""
     lengths = np.array([len(x) for x in series])
     return int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
 
@@ -116,6 +116,11 @@ def find_periods(series: Sequence[np.ndarray]) -> tuple[int, ...]:
     rest = [x for column in columns if (x := _residual(_without(column, main))) is not None]
     other = rest and _first_period(_autocorrelation(rest, lags), 2 * max(chance, _LEAST_RISE))
     return (*periods, other) if other and other % main and main % other else tuple(periods)
+
+
+def naive_offsets(leads: np.ndarray, season: int) -> np.ndarray:
+    """The rows, counted from the origin, that a seasonal-naive forecast repeats at these leads."""
+    return leads % season - season
 
 
 def calendar_seasons(freq: pd.DateOffset | int) -> list[float]:

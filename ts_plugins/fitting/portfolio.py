@@ -11,41 +11,26 @@ from typing import Annotated, Any, Literal
 from ..arguments import Count, Magnitude, Positive, Rule
 from ..networks import Seasons
 
-# A shortened context keeps this many horizons, and this many steps.
-_FEWEST_HORIZONS, _FEWEST_STEPS = 2, 12
 Jobs = Annotated[int, Rule("an integer other than 0", lambda v: isinstance(v, Integral) and v != 0)]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """An architecture, with the arguments in which it departs from its defaults."""
+    """A model's name, with the arguments in which it departs from its defaults."""
 
-    architecture: str
+    name: str
     arguments: dict[str, Any] = field(default_factory=dict)
-    share: float = 1  # of the longest context
-
-    def context(self, longest: int, horizon: int, plain: int) -> int:
-        """This member's `input_chunk_length`. Without seasonal attention it reads `plain` steps."""
-        if not self.arguments.get("seasonal_attention", True):
-            return min(plain, longest)
-        least = max(_FEWEST_HORIZONS * horizon, _FEWEST_STEPS)
-        return min(max(int(self.share * longest), least), longest)
 
 
-_ALONE: dict[str, Any] = {"linear_skip": False, "seasonal_attention": False, "step_head": False}
-# The first six blended best on the validation rows of the field benchmark. Models with the same
-# shared parts make much the same errors, so most of these depart in those parts or in their
-# training. The other five architectures follow, as they are slower.
+# Unlike models make unlike errors. The five with a token for each step come last, being slower.
 PORTFOLIO = (
+    Recipe("PretrainedTransformer"),
+    Recipe("SeasonalAttention"),
     Recipe("PatchTST"),
     Recipe("ITransformer"),
-    Recipe("PatchTST", {"effort": 2.0, "augmentation": False}, share=0.6),
-    Recipe("ITransformer", {"linear_skip": False}),
-    Recipe("ITransformer", {**_ALONE, "effort": 1.5}),
-    Recipe("ITransformer", {"use_reversible_instance_norm": False}),
-    Recipe("FEDformer"),
-    Recipe("RoPETransformer"),
     Recipe("EMAformer"),
+    Recipe("RoPETransformer"),
+    Recipe("FEDformer"),
     Recipe("Informer"),
     Recipe("Autoformer"),
 )
@@ -63,6 +48,8 @@ class EnsembleConfig:
     ----------
     n_members : int
         How many networks of the portfolio to train. More take longer and forecast better.
+    effort : float
+        Multiplies the steps of each network's planned fit. It does nothing with `n_epochs`.
     time_limit : float or None
         Seconds after which training stops, and the members that have finished are blended. If none
         has, the first is kept as far as it got. An extra member is not interrupted.
@@ -83,7 +70,8 @@ class EnsembleConfig:
         Seed of the networks and of sampling.
     """
 
-    n_members: Positive = 6
+    n_members: Positive = 3
+    effort: Magnitude = 1.0
     time_limit: Magnitude | None = None
     extra_members: Sequence[Any] | None = None
     n_jobs: Jobs | None = None

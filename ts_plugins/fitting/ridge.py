@@ -7,6 +7,8 @@ is short and shrinking matters. These shrink towards simple forecasts instead, t
 import torch
 from torch import Tensor
 
+from ..distributions.evidence import evidence, trust
+
 # Penalties, as shares of the mean eigenvalue of the contexts' Gram matrix. The first two are for
 # data without noise.
 _PENALTIES = torch.tensor([-8, -5, *(k / 2 for k in range(-6, 5))], dtype=torch.float64)
@@ -30,7 +32,7 @@ def anchors(context: int, horizon: int, period: int, shift: int = 0) -> Tensor:
 
 def _scarcity(windows: Tensor) -> float:
     """Near 1 for a few windows, and near 0 for many more than each has steps."""
-    return 1 / (1 + len(windows) / (_PLENTY * windows.shape[1]))
+    return 1 - trust(len(windows), _PLENTY * windows.shape[1])
 
 
 def _gram(windows: Tensor, context: int, reversible: bool) -> Tensor:
@@ -84,8 +86,8 @@ def ridge(
 
     validation = windows[newest]
     errors = _errors(validation.T @ validation, candidates, *_regress(earlier, candidates))
-    evidence, scarcity = 1 + len(validation) / H, _scarcity(windows)
-    plain, anchored = ((x / x.min()) ** -evidence for x in errors.tensor_split([1]))
+    forecasts, scarcity = evidence(len(validation), H), _scarcity(windows)
+    plain, anchored = ((x / x.min()) ** -forecasts for x in errors.tensor_split([1]))
     shares = torch.cat([(1 - scarcity) * plain / plain.sum(), scarcity * anchored / anchored.sum()])
 
     basis, inverses, moments = _regress(everything, candidates)

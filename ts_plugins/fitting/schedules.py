@@ -2,19 +2,25 @@
 
 import math
 
+from ..networks import NetworkConfig
+
 # The rate that suits narrow networks, and the product of rate and width that suits wide ones.
 _HIGHEST_RATE, _RATE_TIMES_WIDTH = 3e-3, 0.1
-# Adam's settings for the seasonal attention and the step head, which have few steps to learn in.
-SHARED_ADAM = {"lr": 5e-3, "betas": (0.9, 0.99)}
+# The rate at which pretrained weights adapt without forgetting.
+_PRETRAINED_RATE = 2e-4
+# Adam's settings for the small parts beside a good start, which have few steps to learn in.
+QUICK_ADAM = {"lr": 5e-3, "betas": (0.9, 0.99)}
 # A planned fit warms up over this share of its steps, and winds down over this share.
 _RISE, _FALL = 0.05, 0.6
-# Further epochs warm up over this many steps, so that a short one cannot jolt a settled model.
+# Further epochs warm up over this many steps, so that a short one cannot jolt a trained model.
 FURTHER_WARMUP = 200
 
 
-def default_learning_rate(width: int) -> float:
+def default_learning_rate(config: NetworkConfig) -> float:
     """Adam moves a token's features in proportion to their number, so wide networks go slowly."""
-    return min(_HIGHEST_RATE, _RATE_TIMES_WIDTH / width)
+    if config.is_pretrained:
+        return _PRETRAINED_RATE
+    return min(_HIGHEST_RATE, _RATE_TIMES_WIDTH / config.token_width)
 
 
 def warmup_cosine(step: int, warmup: int, total: float) -> float:

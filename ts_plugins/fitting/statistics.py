@@ -1,38 +1,47 @@
 """The training statistics, which take raw values to the network's units."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..engine import WindowStore
-from ..networks import Surround
-from ..networks.layers.doubt import DEVIATIONS_A_RANGE
-from ..networks.layers.normalisation import WILD_RANGES, observed_moments, reciprocal
-from .outliers import outliers_among, usual_values
+from ..networks import Normaliser, Surround
+from ..networks.layers.normalisation import (
+    mean_change,
+    observed_moments,
+    reciprocal,
+    running_change,
+)
+from ..networks.layers.wild_values import LEAST_REACH, wild_values
 from .windows import Sample
 
 # The statistics of windows are taken from this many.
 WINDOWS = 2048
-# This share of a covariate's rows may be outliers, if that is more than in one series.
-_OUTLIER_SHARE = 0.002
+# This share of the training windows stay within a series' `reach`.
+_WITHIN_REACH = 0.9
 # A covariate whose values lie within this many rounding errors is constant.
 _ROUNDING_ERRORS = 8
 # A series that hardly ever changes must not outweigh the others by more than this.
 _MOST_REWEIGHTING = 10
 
 
-def _tamed(rows: Tensor) -> Tensor:
-    """(rows, K) covariates with NaN for a wild value, and without their rounding errors."""
-    ordered, count = rows.sort(0).values, (~rows.isnan()).sum(0, keepdim=True)
-    skipped = torch.maximum(torch.from_numpy(outliers_among(count.numpy())), _OUTLIER_SHARE * count)
-    low, high = (
-        ordered.gather(0, i.long().clamp(min=0)) for i in (skipped, count - 1 - skipped.long())
-    )
-    rounding = _ROUNDING_ERRORS * torch.finfo(rows.dtype).eps * high.abs()
-    # A flag that is seldom set has no usual range, and is no outlier.
-    margin = torch.where(high - low > rounding, WILD_RANGES * (high - low), torch.inf)
-    rows = rows.masked_fill((rows < low - margin) | (rows > high + margin), torch.nan)
-    return torch.where((rows - high).abs() <= rounding, high, rows)
+def _unrounded(rows: Tensor) -> Tensor:
+    """(rows, K) covariates, in which values that differ from the median by rounding equal it."""
+    median = rows.nanmedian(0).values
+    rounding = _ROUNDING_ERRORS * torch.finfo(rows.dtype).eps * median.abs()
+    return torch.where((rows - median).abs() <= rounding, median, rows)
+
+
+def _without_wild_values(rows: Tensor, targets: Tensor | None) -> Tensor:
+    """(rows, K) covariates with gaps for the wild values that the (rows, C) targets ignored."""
+    distances = (rows - rows.nanmedian(0).values).abs()
+    # A flag that is seldom set is as far from its median as it usually is when it leaves it.
+    usual = distances.masked_fill(distances == 0, torch.nan).nanmedian(0).values.nan_to_num()
+    if targets is not None:
+        mean, deviation = observed_moments(targets)
+        targets = ((targets - mean) * reciprocal(deviation)).nan_to_num()[None]
+    # The last row is no origin, so a wild value there must not count as a lasting change.
+    wild = wild_values(rows[None], usual, (), targets, ends=False)
+    return rows.masked_fill(wild[0], torch.nan)
 
 
 def rows_of(store: WindowStore) -> dict[str, Tensor]:
@@ -53,24 +62,24 @@ def rows_in(sample: Sample, context: int) -> dict[str, Tensor]:
     return {role: x.flatten(0, 1) for role, x in roles.items() if x is not None}
 
 
-def set_covariate_statistics(network: Surround, rows: dict[str, Tensor]) -> None:
+def set_covariate_statistics(normaliser: Normaliser, rows: dict[str, Tensor]) -> None:
     """Give each covariate that has not yet varied its statistics, and widen the others' ranges."""
     for role in rows.keys() - {"target"}:
-        getattr(network, role).calibrate(_tamed(rows[role]))
+        targets = rows["target"] if len(rows[role]) == len(rows["target"]) else None
+        getattr(normaliser, role).initialise(_without_wild_values(_unrounded(rows[role]), targets))
 
 
-def mask_outliers(network: Surround, store: WindowStore, most: int) -> None:
-    """Turn the targets' outliers into gaps, judged by their whole series and its covariates."""
+def mask_wild_values(network: Surround, store: WindowStore) -> None:
+    """Turn the targets' wild values into gaps, by what their whole series and covariates show."""
     rows = rows_of(store)
-    for members, index in store.whole_series():
+    for _, index in store.whole_series():
         y = rows["target"][index]
-        side_by_side = y.transpose(0, 1).flatten(1).numpy()
-        if (bounds := usual_values(side_by_side, np.array([y.shape[1]]), most).bounds) is not None:
-            limits = torch.from_numpy(bounds).view(2, len(members), -1).transpose(0, 1)
-            past, future = (rows[r][index] if r in rows else None for r in ("past", "future"))
-            wild = network.outliers(y, limits, past, future)
+        past, future = (rows[role][index] if role in rows else None for role in ("past", "future"))
+        covariates = network.normaliser.covariates(past, future, y.shape[1])
+        usual = LEAST_REACH * running_change(y)[:, -1:]
+        if (wild := wild_values(y, usual, network.seasons, covariates, whole=True)).any():
             rows["target"][index] = y.masked_fill(wild, torch.nan)
-            store.complete &= not wild.any()
+            store.complete = False
 
 
 def set_units(store: WindowStore, period: int | None = None) -> None:
@@ -81,12 +90,12 @@ def set_units(store: WindowStore, period: int | None = None) -> None:
     """
     assert store.unit is not None
     targets, changes = rows_of(store)["target"], torch.zeros_like(store.unit)
-    for members, index in store.whole_series():
+    for numbers, index in store.whole_series():
         y = targets[index]
-        store.unit[members] = observed_moments(y)[1]
-        lags = 1, period or 1
-        by_step, by_season = ((y[:, k:] - y[:, :-k]).abs().nanmean(1, keepdim=True) for k in lags)
-        changes[members] = by_step.sqrt() * torch.where(by_season > 0, by_season, by_step).sqrt()
+        store.unit[numbers] = observed_moments(y)[1]
+        values, seen = y.nan_to_num().mT, y.isfinite().mT
+        by_step, by_season = (mean_change(values, seen, k).mT for k in (1, period or 1))
+        changes[numbers] = by_step.sqrt() * torch.where(by_season > 0, by_season, by_step).sqrt()
     ratios = changes * reciprocal(store.unit)
     if period and (known := ratios > 0).any():
         relative = torch.where(known, ratios / ratios[known].log().mean().exp(), 1)
@@ -94,31 +103,29 @@ def set_units(store: WindowStore, period: int | None = None) -> None:
 
 
 def set_target_statistics(
-    network: Surround, rows: Tensor, store: WindowStore | None, sample: Sample, pooled: bool
+    normaliser: Normaliser, rows: Tensor, store: WindowStore | None, sample: Sample, pooled: bool
 ) -> None:
     """Give each target that has not yet varied its statistics. `pooled` columns share theirs."""
-    settled = network.target.deviation > 0
-    network.target.calibrate(rows.reshape(-1, 1).expand(-1, rows.shape[1]) if pooled else rows)
-    if store is None:
-        ranges = DEVIATIONS_A_RANGE * observed_moments(rows)[1]
-    else:
-        series = store.series.unsqueeze(1).expand_as(store.span)
-        ranges = torch.zeros_like(store.span).scatter_reduce(0, series, store.span, "amax")
-    levels, deviations = (x[:, 0] for x in observed_moments(sample.joined(network.recent)))
+    varied = normaliser.target.deviation > 0
+    normaliser.target.initialise(rows.reshape(-1, 1).expand(-1, rows.shape[1]) if pooled else rows)
+    w, recent = sample.windows, sample.joined(normaliser.recent)
+    changes = running_change(recent)[:, -1] if w.change is None else w.change
+    levels, deviations = (x[:, 0] for x in observed_moments(recent))
+    strayed = (w.past_target - w.past_target.nanmedian(1, True).values).abs().nan_to_num().amax(1)
+    reach = (strayed / changes).nan_to_num(torch.nan, torch.nan).nanquantile(_WITHIN_REACH, 0)
     statistics = {
-        network.typical_deviation: _typical(deviations),
-        network.typical_variation: _typical(deviations * reciprocal(levels)),
-        network.least_range: torch.where(ranges > 0, ranges, torch.inf)
-        .amin(0)
-        .nan_to_num(posinf=0),
+        normaliser.typical_deviation: _typical(deviations),
+        normaliser.typical_variation: _typical(deviations * reciprocal(levels)),
+        normaliser.least_change: changes.where(changes > 0, torch.inf).amin(0).nan_to_num(posinf=0),
+        normaliser.reach: (reach.nan_to_num() / 2).clamp(min=LEAST_REACH),
     }
     for buffer, value in statistics.items():
-        buffer.copy_(torch.where(settled, buffer, value))
-    network.was_negative |= (rows < 0).any(0)
+        buffer.copy_(torch.where(varied, buffer, value))
+    normaliser.was_negative |= (rows < 0).any(0)
     # A min-max scaler puts one zero in each series, which says nothing of how low it can go.
     zeros, top = (rows == 0).sum(0), rows.nan_to_num().amax(0)
     scaled = (zeros <= (1 if store is None else len(store.extents))) & top.isclose(top.new_ones(1))
-    network.counts |= ((zeros > 0) & ~scaled) | ~(rows % 1 > 0).any(0)
+    normaliser.counts |= ((zeros > 0) & ~scaled) | ~(rows % 1 > 0).any(0)
 
 
 def _typical(sizes: Tensor) -> Tensor:
@@ -126,10 +133,10 @@ def _typical(sizes: Tensor) -> Tensor:
     return sizes.masked_fill(sizes == 0, torch.nan).nanmedian(0).values.nan_to_num()
 
 
-def note_gaps(network: Surround, sample: Sample) -> None:
+def note_gaps(normaliser: Normaliser, sample: Sample) -> None:
     """Turn on the gap flags of the columns in which training will see gaps."""
     w = sample.windows
     roles = {"target": w.past_target, "past": w.past_covariates, "future": w.future_covariates}
     for role, x in roles.items():
         if x is not None:
-            getattr(network, role).had_gaps |= x.isnan().flatten(0, 1).any(0)
+            getattr(normaliser, role).had_gaps |= x.isnan().flatten(0, 1).any(0)

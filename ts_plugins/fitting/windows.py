@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,9 +11,10 @@ from torch import Tensor
 
 from ..engine import Windows, WindowStore
 from ..networks import Shapes
+from .split import cutoff
 
-# The newest windows of each series, in this share, stand in for the future.
-_NEWEST_SHARE = 0.2
+# Losses on unseen data are measured on at most this many windows, and this many of single columns.
+_VALIDATION_WINDOWS, _VALIDATION_COLUMNS = 512, 4096
 # This many covariates take as much room in a sample as one target.
 _COVARIATES_A_COLUMN = 4
 # A sample holds at most this many values, but never fewer than this many windows.
@@ -31,6 +33,12 @@ class Sample(NamedTuple):
         windows = windows.map(lambda x: x.double() if x.is_floating_point() else x)
         return cls(windows, torch.from_numpy(older), torch.from_numpy(newest))
 
+    def batches(self, size: int) -> Iterator[Windows]:
+        """As many of the windows as validation would score."""
+        chosen = draw(len(self.older), validation_size(self.windows.past_target.shape[-1]))
+        for ids in torch.from_numpy(chosen).split(size):
+            yield self.windows.map(itemgetter(ids))
+
     def joined(self, context: int) -> Tensor:
         """(B, at most `context` + H, C): the newest steps and the horizon together."""
         assert self.windows.future_target is not None
@@ -44,26 +52,14 @@ def sample_size(shapes: Shapes, most: int) -> int:
     return max(most // columns, _FEWEST_WINDOWS)
 
 
+def validation_size(columns: int) -> int:
+    """How many windows with this many targets are enough to measure a loss."""
+    return max(min(_VALIDATION_WINDOWS, _VALIDATION_COLUMNS // columns), _FEWEST_WINDOWS)
+
+
 def draw(count: int, most: int) -> np.ndarray:
     """At most `most` places below `count`. They are random, as even ones could follow a season."""
     return np.sort(np.random.default_rng(0).choice(count, min(most, count), replace=False))
-
-
-def split(series: np.ndarray, origins: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the older and of the newest windows; the same ones if there are too few.
-
-    The windows come series by series, newest first. Where the data allows, no target of an older
-    window is also one of the newest windows'.
-    """
-    _, starts, member, counts = np.unique(
-        series, return_index=True, return_inverse=True, return_counts=True
-    )
-    newest = (np.arange(len(series)) - starts[member] + 0.5) / counts[member] < _NEWEST_SHARE
-    if not newest.any():
-        return ~newest, ~newest
-    border = np.minimum.reduceat(np.where(newest, origins, origins.max() + horizon), starts)
-    apart = origins + horizon <= border[member]
-    return apart if 2 * apart.sum() >= (~newest).sum() else ~newest, newest
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +102,28 @@ class WindowSet:
         """As many as `count`, each about equally often."""
         return self[np.resize(np.random.default_rng(0).permutation(len(self)), count)]
 
-    def split(self) -> tuple[np.ndarray, np.ndarray]:
-        """Masks of the older and of the newest windows."""
-        series, origins = (x.numpy()[self.ids] for x in (self.store.series, self.store.origins))
-        return split(series, origins, self.store.horizon)
+    def to_validate(self) -> Self:
+        """As many of these windows as are enough to measure a loss."""
+        return self.at_most(validation_size(self.store.change.shape[1]))
+
+    def cutoffs(self) -> np.ndarray:
+        """(series,): the store's row of each series' cutoff."""
+        return self.store.extents[:, 0].numpy() + [cutoff(y) for y in self.store.each_target()]
+
+    def rows_before(self, cutoffs: np.ndarray) -> np.ndarray:
+        """How many steps from each window's first target on lie before its series' cutoff."""
+        store = self.store
+        first = store.origins.numpy()[self.ids] + int(store.offsets[store.context])
+        return cutoffs[store.series.numpy()[self.ids]] - first
+
+    def older_and_newest(self) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the windows that end before their cutoff, and of those that start from it on.
+
+        If none starts there, the newest are those that reach it.
+        """
+        before = self.rows_before(self.cutoffs())
+        older, newest = before >= self.store.horizon, before <= 0
+        return older, newest if newest.any() else ~older
 
     def batches(self, size: int) -> Iterator[Windows]:
         """The windows themselves, on the store's device."""
@@ -129,4 +143,38 @@ class WindowSet:
     def sample(self, shapes: Shapes, most: int) -> Sample:
         """A sample of at `most` that many windows of single columns."""
         drawn = self.at_most(sample_size(replace(shapes, context=self.store.context), most))
-        return Sample.of(self.store.gather(torch.from_numpy(drawn.ids)), *drawn.split())
+        return Sample.of(self.store.gather(torch.from_numpy(drawn.ids)), *drawn.older_and_newest())
+
+
+@dataclass(frozen=True)
+class Split:
+    """The training windows on either side of their series' cutoffs, which are rows of the store."""
+
+    everything: WindowSet
+    cutoffs: np.ndarray
+
+    @classmethod
+    def of(cls, windows: WindowSet) -> Self | None:
+        """None if a side would be empty. Call it before any value is masked."""
+        split = cls(windows, windows.cutoffs())
+        return split if len(split.older) and len(split.newest) else None
+
+    @property
+    def older(self) -> WindowSet:
+        """The windows that show no held-out row. Where windows may run past the end of a series,
+        their store ends each series at its cutoff."""
+        store, before = self.everything.store, self.everything.rows_before(self.cutoffs)
+        if not store.partial:
+            return self.everything[before >= store.horizon]
+        extents = torch.stack([store.extents[:, 0], torch.from_numpy(self.cutoffs)], 1)
+        return WindowSet(replace(store, extents=extents), self.everything.ids[before > 0])
+
+    @property
+    def newest(self) -> WindowSet:
+        """The windows whose targets are all held out."""
+        return self.everything[self.everything.rows_before(self.cutoffs) <= 0]
+
+    @property
+    def validation(self) -> WindowSet:
+        """Those of the newest windows that are scored."""
+        return self.newest.to_validate()

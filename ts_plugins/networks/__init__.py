@@ -5,17 +5,20 @@ P distribution parameters, X past covariates, F future covariates, S static cova
 """
 
 from ._autoformer import Autoformer, AutoformerConfig
-from ._base import Inputs, Network, NetworkConfig, Shapes
+from ._base import Inputs, Network, NetworkConfig, Parts, Shapes
 from ._emaformer import EMAformer, EMAformerConfig
 from ._fedformer import FEDformer, FEDformerConfig
 from ._informer import Informer, InformerConfig
 from ._itransformer import ITransformer, ITransformerConfig
+from ._normaliser import Normaliser
 from ._patchtst import PatchTST, PatchTSTConfig
 from ._rope import RoPETransformer, RoPETransformerConfig
 from ._surround import Forecast, Surround
-from ._surround_config import Seasons, SurroundConfig
+from ._surround_config import SEASONAL_PARTS, Seasons, SeriesConfig, SurroundConfig
+from .pretrained import PretrainedTransformer, PretrainedTransformerConfig
 
 __all__ = [
+    "SEASONAL_PARTS",
     "Autoformer",
     "AutoformerConfig",
     "EMAformer",
@@ -30,11 +33,16 @@ __all__ = [
     "Inputs",
     "Network",
     "NetworkConfig",
+    "Normaliser",
+    "Parts",
     "PatchTST",
     "PatchTSTConfig",
+    "PretrainedTransformer",
+    "PretrainedTransformerConfig",
     "RoPETransformer",
     "RoPETransformerConfig",
     "Seasons",
+    "SeriesConfig",
     "Shapes",
     "Surround",
     "SurroundConfig",

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from ..arguments import Magnitude, Positive
 from ._base import Shapes
+from ._configs import LARGE_PAPER
 from ._decomposing import DecomposingConfig, DecomposingNetwork
 from .layers.attention import CrossBlock, SelfBlock
 from .layers.decomposition import to_length
@@ -29,6 +31,8 @@ class AutoformerConfig(DecomposingConfig):
 
     moving_average: Positive = 25
     factor: Magnitude = 3
+
+    paper_arguments: ClassVar[dict[str, Any]] = LARGE_PAPER
 
     @property
     def trend_kernels(self) -> int:

@@ -1,7 +1,8 @@
 """What every architecture takes, gives and derives from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,8 @@ class Shapes:
     """The sizes that the data gives a network.
 
     `locations` counts the leading distribution parameters that move with the level of the series,
-    and `shift` the steps skipped between context and horizon.
+    and `shift` the steps skipped between context and horizon. The locations are the quantiles at
+    the `levels`, or without any a mean. If `skewed`, the mean is wanted beside the quantiles.
     """
 
     context: int
@@ -31,6 +33,8 @@ class Shapes:
     parameters: int = 1
     locations: int = 1
     shift: int = 0
+    levels: tuple[float, ...] = ()
+    skewed: bool = False
 
     def as_parameters(self, level: Tensor) -> Tensor:
         """(B, H, C) -> (B, H, C, P): `level` in each location parameter and zero in the rest."""
@@ -93,14 +97,30 @@ class Inputs(NamedTuple):
         return self._replace(**{k: fold(k, x) for k, x in self._asdict().items() if x is not None})
 
 
+class Parts(NamedTuple):
+    """A forecast in window units, as the terms that add up to it."""
+
+    terms: dict[str, Tensor]  # (B, h, C, P) each
+    width: Tensor | float = 1.0  # (B, h or 1, C, 1), the unit of a distribution's width
+    skew: Tensor | None = None  # (B, h, C), the mean less the median
+
+    def total(self) -> Tensor:
+        """(B, h, C, P)."""
+        first, *others = self.terms.values()
+        return sum(others, first)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class NetworkConfig:
     """The base of every architecture's arguments, which both hosts' classes inherit.
 
-    A subclass with `channel_independent` set is given one target at a time.
+    A subclass with `channel_independent` set is given one target at a time. `paper_arguments` are
+    those in which its paper departs from the defaults.
     """
 
     channel_independent = False
+    is_pretrained = False
+    paper_arguments: ClassVar[dict[str, Any]] = {}
 
     @property
     def token_width(self) -> int:
@@ -111,6 +131,10 @@ class NetworkConfig:
     def hidden_width(self) -> int:
         """How many numbers the widest layer holds for a token."""
         return self.token_width
+
+    def work(self, context: int, horizon: int) -> int:
+        """About how many features its layers work out for one column. It limits a planned fit."""
+        return 0
 
     def recent_steps(self, horizon: int) -> int:
         """How many of the newest steps the network reads, while seasonal attention reads all."""
@@ -154,6 +178,16 @@ class Network(nn.Module, Generic[Config]):
     def tokens(self) -> int:
         """How many tokens a window has."""
         return self.shapes.context + self.shapes.horizon
+
+    def set_seasons(self, seasons: Sequence[float]) -> None:
+        """Tell the layers that read seasons which ones the data has, the main one first."""
+        for layer in self.modules():
+            if layer is not self and hasattr(layer, "set_seasons"):
+                layer.set_seasons(seasons)  # type: ignore[operator]
+
+    def parts(self, x: Inputs, steps: Tensor | slice = slice(None)) -> Parts:
+        """The forecast at some `steps` of the horizon."""
+        return Parts({"architecture": self(x)[:, steps].to(x.past_target.dtype)})
 
     def forward(self, x: Inputs | Tensor) -> Tensor:
         """Forecast from `Inputs`, or from a bare (B, L, C) tensor of targets."""

@@ -10,6 +10,15 @@ from ._base import NetworkConfig
 
 # A network with a token for each step reads at least this many.
 _RECENT_TOKENS = 48
+# What the papers with a token for each step have in common, and the size of three of them.
+STEPWISE_PAPER = {"channel_independent": False, "use_reversible_instance_norm": False}
+LARGE_PAPER = {
+    **STEPWISE_PAPER,
+    "d_model": 512,
+    "dim_feedforward": 2048,
+    "num_encoder_layers": 2,
+    "dropout": 0.05,
+}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,7 +41,7 @@ class EncoderConfig(NetworkConfig):
     d_model: Positive = 32
     num_encoder_layers: Positive = 1
     dim_feedforward: Positive = 64
-    dropout: Rate = 0.05
+    dropout: Rate = 0.01
     activation: Literal["gelu", "relu"] = "gelu"
 
     @property
@@ -71,13 +80,21 @@ class DecoderConfig(EncoderConfig):
     channel_independent : bool
         Forecast each target column from its own past, with shared weights. With False, as in the
         papers, a token holds all the columns of a step, so they affect each other.
+    season_embedding : bool
+        Add each step's place in the `seasons` to its token, as the papers' time features do.
     """
 
     num_decoder_layers: Positive = 1
     channel_independent: bool = True
+    season_embedding: bool = True
 
     def recent_steps(self, horizon: int) -> int:
         return max(_RECENT_TOKENS, horizon)
+
+    def work(self, context: int, horizon: int) -> int:
+        return self.d_model * (
+            self.num_encoder_layers * context + self.num_decoder_layers * horizon
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -105,6 +122,9 @@ class LabelConfig(EMAEmbeddingConfig, DecoderConfig):
 
     def recent_steps(self, horizon: int) -> int:
         return max(super().recent_steps(horizon), self.label_length or 0)
+
+    def work(self, context: int, horizon: int) -> int:
+        return super().work(context, self.label_steps(context) + horizon)
 
     def label_steps(self, context: int) -> int:
         """The decoder's start length for a given context."""

@@ -13,7 +13,13 @@ from ._configs import EncoderConfig, LabelConfig
 from .layers.decomposition import Decomposition, SeasonalNorm
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
-from .layers.embedding import CircularConv, Covariates, static_row, with_placeholders
+from .layers.embedding import (
+    CircularConv,
+    Covariates,
+    optional_seasons,
+    static_row,
+    with_placeholders,
+)
 from .layers.routes import Linear
 from .layers.transformer import FeedForward
 
@@ -83,6 +89,7 @@ class DecomposingNetwork(Network[Config]):
 
         self.decomposition = split_context()
         self.embedding = Embedding(shapes.past + shapes.future, shapes, D)
+        self.seasons = optional_seasons(c.season_embedding, shapes, D)
         self.ema = optional_ema(c.ema_embedding, D)
         self.dropout = Dropout(c.dropout)
         self.encoder = nn.ModuleList(
@@ -112,8 +119,8 @@ class DecomposingNetwork(Network[Config]):
     def components(self, x: Inputs) -> tuple[Tensor, Tensor]:
         """The forecast's seasonal part (B, H, C, P) and its trend (B, H, C)."""
         L, H, C = self.shapes.context, self.shapes.horizon, self.shapes.targets
-        memory = self.dropout(self.ema(self.embedding(x.values(), x.context_covariates(), x)))
-        shed = []
+        memory = self.ema(self.embedding(x.values(), x.context_covariates(), x))
+        memory, shed = self.dropout(self.seasons(memory)), []
         for layer in self.encoder:
             memory, layer_trend = layer(memory)
             shed.append(layer_trend)
@@ -126,7 +133,8 @@ class DecomposingNetwork(Network[Config]):
 
         seasonal = x._replace(past_target=self.decomposition(x.past_target)[0])
         seed = with_placeholders(seasonal, self.label, H)
-        tokens = self.dropout(self.decoder_embedding(seed, x.known(L - self.label), x))
+        tokens = self.decoder_embedding(seed, x.known(L - self.label), x)
+        tokens = self.dropout(self.seasons(tokens, L - self.label))
         for layer, to_targets in zip(self.decoder, self.trends, strict=True):
             tokens, layer_trend = layer(tokens, memory)
             trend = trend + to_targets(layer_trend)[:, -H:]

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from ..arguments import Fraction
 from ._base import Inputs, Network, Shapes
-from ._configs import DecoderConfig, HeadsConfig
+from ._configs import STEPWISE_PAPER, DecoderConfig, HeadsConfig
 from .layers.attention import Attention, CrossBlock, SelfBlock
 from .layers.dropout import Dropout
 from .layers.ema import GatedEMA
-from .layers.embedding import Covariates, Sinusoid
+from .layers.embedding import Covariates, Sinusoid, optional_seasons
 from .layers.routes import LayerNorm, Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
@@ -47,6 +47,16 @@ class EMAformerConfig(DecoderConfig, HeadsConfig):
     use_gate: bool = True
     head: Literal["decoder", "linear"] = "decoder"
 
+    paper_arguments: ClassVar[dict[str, Any]] = {
+        **STEPWISE_PAPER,
+        "d_model": 128,
+        "nhead": 4,
+        "dim_feedforward": 256,
+        "num_encoder_layers": 3,
+        "num_decoder_layers": 3,
+        "dropout": 0.1,
+    }
+
 
 class EMAformer(Network[EMAformerConfig]):
     """An encoder-decoder Transformer whose embedding passes a gated two-way moving average.
@@ -69,6 +79,7 @@ class EMAformer(Network[EMAformerConfig]):
 
         self.embedding = Linear(2 * shapes.targets, D)
         self.covariates = Covariates(shapes.past + shapes.future, shapes, D)
+        self.seasons = optional_seasons(c.season_embedding, shapes, D)
         self.ema: nn.Module = nn.Identity()
         if c.use_ema:
             self.ema = GatedEMA(D, c.decay_init, c.learn_decay, c.bidirectional, c.use_gate)
@@ -95,9 +106,10 @@ class EMAformer(Network[EMAformerConfig]):
 
     def forecast(self, x: Inputs) -> Tensor:
         tokens = self.covariates(self.embedding(x.values()), x.context_covariates(), x)
-        memory = self.encoder(self.entry(self.ema(tokens)))
+        norm, positions, dropout = self.entry
+        memory = self.encoder(dropout(self.seasons(positions(norm(self.ema(tokens))))))
         if self.config.head == "linear":
             return self.head(memory.flatten(1))
-        queries = self.queries.to(memory.dtype)
+        queries = self.seasons(self.queries.to(memory.dtype), self.shapes.context)
         queries = self.query_covariates(queries, x.known(self.shapes.context), x)
         return self.head(self.decoder(queries, memory))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from torch import nn
 
 from ..arguments import Positive, several
 from ._base import Shapes
-from ._configs import HeadsConfig
+from ._configs import LARGE_PAPER, HeadsConfig
 from ._decomposing import DecomposingConfig, DecomposingNetwork
 from .layers.attention import CrossBlock, SelfBlock
 from .layers.fourier import CrossSpectrum, FourierCross, FourierSelf, Modes
@@ -43,6 +43,13 @@ class FEDformerConfig(DecomposingConfig, HeadsConfig):
     mode_select: Literal["low", "random"] = "low"
     cross_activation: Literal["tanh", "softmax"] = "tanh"
     moving_average: Positive | Kernels = 24
+
+    paper_arguments: ClassVar[dict[str, Any]] = {
+        **LARGE_PAPER,
+        "nhead": 8,
+        "modes": 64,
+        "mode_select": "random",
+    }
 
     @property
     def trend_kernels(self) -> int | Sequence[int]:

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from ..arguments import Positive
 from ._base import Inputs, Network, Shapes
-from ._configs import HeadsConfig, LabelConfig
+from ._configs import LARGE_PAPER, HeadsConfig, LabelConfig
 from .layers.attention import Attention, CrossBlock, SelfBlock, split_heads
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
-from .layers.embedding import CircularConv, Covariates, Sinusoid, with_placeholders
+from .layers.embedding import (
+    CircularConv,
+    Covariates,
+    Sinusoid,
+    optional_seasons,
+    with_placeholders,
+)
 from .layers.precision import widen
 from .layers.routes import LayerNorm, Linear, attend
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
@@ -32,8 +38,7 @@ class InformerConfig(LabelConfig, HeadsConfig):
         ProbSparse attention over n steps samples `factor` ceil(ln n) keys, and gives as many
         queries exact attention. It does nothing with full attention.
     distil : bool
-        Halve the tokens between encoder layers. It does nothing with the default of one layer, so
-        raise `num_encoder_layers` to use it.
+        Halve the tokens between encoder layers. It does nothing with one layer.
     distil_kernel_size : int
         Width of the distilling convolution. It does nothing without a distilling layer.
     volatility_attention : bool
@@ -43,12 +48,15 @@ class InformerConfig(LabelConfig, HeadsConfig):
         `volatility_attention`.
     """
 
+    num_encoder_layers: Positive = 2
     attention: Literal["prob", "full"] = "prob"
     factor: Positive = 5
     distil: bool = True
     distil_kernel_size: Positive = 3
     volatility_attention: bool = False
     volatility_window: Positive = 24
+
+    paper_arguments: ClassVar[dict[str, Any]] = {**LARGE_PAPER, "nhead": 8}
 
 
 def sparsity(q: Tensor, keys: Tensor) -> Tensor:
@@ -160,6 +168,7 @@ class Informer(Network[InformerConfig]):
 
         self.embedding = CircularConv(2 * C, D)
         self.covariates = Covariates(shapes.past + shapes.future, shapes, D)
+        self.seasons = optional_seasons(c.season_embedding, shapes, D)
         self.ema = optional_ema(c.ema_embedding, D)
         self.entry = nn.Sequential(Sinusoid(L, D), Dropout(c.dropout))
         self.encoder, length = nn.Sequential(), L
@@ -191,9 +200,9 @@ class Informer(Network[InformerConfig]):
         L, H = self.shapes.context, self.shapes.horizon
         start = L - self.label
         tokens = self.covariates(self.embedding(x.values()), x.context_covariates(), x)
-        memory = self.encoder(self.entry(self.ema(tokens)))
+        memory = self.encoder(self.entry(self.seasons(self.ema(tokens))))
 
-        tokens = self.decoder_embedding(with_placeholders(x, self.label, H))
+        tokens = self.seasons(self.decoder_embedding(with_placeholders(x, self.label, H)), start)
         tokens = self.decoder_entry(self.decoder_covariates(tokens, x.known(start), x))
         sharpness = None
         if self.config.volatility_attention:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -36,10 +37,16 @@ class ITransformerConfig(HeadsConfig):
     dim_feedforward: Positive = 128
     nhead: Positive = 4
     num_encoder_layers: Positive = 2
-    dropout: Rate = 0.1
     channel_embedding: bool = False
     cycle_length: Positive | None = None
     head_dropout: Rate = 0.3
+
+    paper_arguments: ClassVar[dict[str, Any]] = {
+        "d_model": 256,
+        "dim_feedforward": 256,
+        "nhead": 8,
+        "dropout": 0.1,
+    }
 
     @property
     def needs_phase(self) -> bool:

@@ -1,136 +1,118 @@
 """From raw windows to a network's inputs, by the statistics that a fit has set."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ._base import Inputs, Shapes, join
-from ._surround_config import SurroundConfig
-from .layers import breaks
-from .layers.doubt import doubt
+from .layers.missing import size_unknown
 from .layers.normalisation import Standardiser, bridge, moments, newest, reciprocal
+from .layers.wild_values import GAP, LEAST_REACH, wild_values
 
-# A window's deviation is floored at this share of a typical training window's, ...
+# A window's deviation is floored at this share of a typical training window's, or of its own
+# series' running change if that is less.
 _FLOOR = 0.1
-# ... or, if that is lower, at this share of the usual range of its own series.
-_RANGE_FLOOR = 0.03
-# `quietness` tells windows apart down to this share of the typical one's.
-_LEAST_QUIETNESS = 0.3
+# `relative_scale` tells windows apart up to this many times the typical one's.
+_LARGEST_SCALE = 1 / 0.3
 # Bridged gaps count this much in a window's statistics, so that an empty window still has some.
 _GAP_WEIGHT = 1e-6
+
+
+class Normalised(NamedTuple):
+    """A value in the data's units is `shift + scale * x`."""
+
+    x: Inputs
+    shift: Tensor  # (B, 1, C)
+    scale: Tensor  # (B, 1, C)
 
 
 class Normaliser(nn.Module):
     """Holds the training statistics.
 
-    A window's units come from its `recent` steps, and its gaps are bridged over the `linear_reach`.
+    A window's units come from its `recent` steps, and its gaps are bridged over the newest
+    `bridged`. Without `by_window`, the units are those of the training data.
     """
 
     typical_deviation: Tensor
     typical_variation: Tensor
-    least_range: Tensor
+    least_change: Tensor
+    reach: Tensor
     was_negative: Tensor
     counts: Tensor
     gap_weight: Tensor
-    least_jump: Tensor
-    doubt_weight: Tensor
 
-    def __init__(
-        self, shapes: Shapes, options: SurroundConfig, recent: int, linear_reach: int
-    ) -> None:
+    def __init__(self, shapes: Shapes, recent: int, bridged: int, by_window: bool) -> None:
         super().__init__()
-        self.shapes, self.options = shapes, options
-        self.recent, self.linear_reach = recent, linear_reach
-        self.seasons: Sequence[float] = ()
+        self.shapes, self.recent, self.bridged, self.by_window = shapes, recent, bridged, by_window
         self.target = Standardiser(shapes.targets)
         self.past = Standardiser(shapes.past)
         self.future = Standardiser(shapes.future)
         self.static = Standardiser(shapes.static)
         self.typical_deviation = nn.Buffer(torch.zeros(shapes.targets))
         self.typical_variation = nn.Buffer(torch.zeros(shapes.targets))  # It is over the level.
-        self.least_range = nn.Buffer(torch.zeros(shapes.targets))
+        self.least_change = nn.Buffer(torch.zeros(shapes.targets))
+        # Half of how many running changes training windows strayed from their medians, unmasked.
+        self.reach = nn.Buffer(torch.full((shapes.targets,), LEAST_REACH))
         self.was_negative = nn.Buffer(torch.zeros(shapes.targets, dtype=torch.bool))
         # A column counts if it has touched zero, or holds whole numbers.
         self.counts = nn.Buffer(torch.zeros(shapes.targets, dtype=torch.bool))
-        # These three are saved with the weights, which were trained to go with them.
+        # This is saved with the weights, which were trained to go with it.
         self.gap_weight = nn.Buffer(torch.full((1,), _GAP_WEIGHT))
-        self.least_jump = nn.Buffer(torch.full((1,), breaks.JUMP))
-        self.doubt_weight = nn.Buffer(torch.ones(1))
 
-    @property
-    def period(self) -> int:
-        """The main season in whole steps, or 1 without any."""
-        return round(self.seasons[0]) if self.seasons else 1
-
-    def _covariates(
-        self, past: Tensor | None, future: Tensor | None, steps: slice
-    ) -> Tensor | None:
+    def covariates(self, past: Tensor | None, future: Tensor | None, steps: int) -> Tensor | None:
+        """The first `steps` of both kinds of covariate, standardised."""
         roles = (self.past, past), (self.future, future)
-        return join(*(standardise(x[:, steps]) for standardise, x in roles if x is not None))
+        return join(*(standardise(x[:, :steps]) for standardise, x in roles if x is not None))
 
-    def outliers(
-        self, target: Tensor, bounds: Tensor, past: Tensor | None, future: Tensor | None
-    ) -> Tensor:
-        """Where raw (B, T, C) targets are wild, given covariates that start at the same step."""
-        covariates = self._covariates(past, future, slice(target.shape[1]))
-        return breaks.outliers(target, bounds, self.seasons, covariates)
-
-    def _without_breaks(
-        self, target: Tensor, bounds: Tensor | None, past: Tensor | None, future: Tensor | None
-    ) -> Tensor:
-        """Raw contexts with gaps for their outliers, at the level after any lasting jump."""
-        if bounds is not None:
-            wild = self.outliers(target, bounds, past, future)
-            # A context that held nothing else would be left with no level at all.
-            wild = wild & ~(wild | target.isnan()).all(1, keepdim=True)
-            target = target.masked_fill(wild, torch.nan)
-        if self.training:  # Few training windows hold a jump, and every step would pay for them.
-            return target
-        # A step that came one season earlier too is no jump, so the longest season is looked at.
-        L, longest = self.shapes.context, max(self.seasons, default=1)
-        start = max(L - max(self.linear_reach, round(longest) + self.period), 0)
-        covariates = self._covariates(past, future, slice(start, L))
-        lift = breaks.at_newest_level(target[:, start:], self.least_jump, self.period, covariates)
-        return target + torch.cat([lift[:, :1].expand(-1, start, -1), lift], 1)
+    def wild(
+        self,
+        target: Tensor,
+        past: Tensor | None,
+        future: Tensor | None,
+        change: Tensor | None,
+        seasons: Sequence[float],
+    ) -> Tensor | None:
+        """Where raw contexts are wild, or None if they are nowhere."""
+        usual = self.reach * (self.least_change if change is None else change.unsqueeze(1))
+        exporting = torch.compiler.is_exporting()
+        # Most batches are too narrow to hold a wide gap, and are spared the sorting.
+        if not exporting and (target.amax(1, True) - target.amin(1, True) <= GAP * usual).all():
+            return None
+        wild = wild_values(target, usual, seasons, self.covariates(past, future, target.shape[1]))
+        return wild if exporting or wild.any() else None
 
     def _units(
-        self, target: Tensor, gaps: Tensor | None, span: Tensor | None
+        self, target: Tensor, gaps: Tensor | None, change: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The shift and scale (B, 1, C) of recent steps whose series usually cover `span`."""
-        if not self.options.use_reversible_instance_norm:
+        if not self.by_window:
             shift = self.target.mean(target.dtype).expand_as(target[:, :1])
             return shift, self.target.deviation.to(target.dtype).expand_as(shift)
         weight = None if gaps is None else torch.where(gaps[:, -self.recent :], self.gap_weight, 1)
         mean, deviation = moments(target, weight)
-        span = self.least_range if span is None else span.unsqueeze(1)
-        floor = torch.minimum(_FLOOR * self.typical_deviation, _RANGE_FLOOR * span)
+        change = self.least_change if change is None else change.unsqueeze(1)
+        floor = _FLOOR * torch.minimum(self.typical_deviation, change)
         return mean, torch.maximum(deviation, floor.to(target.dtype))
 
-    def normalise(
+    def forward(
         self,
         past_target: Tensor,
         past_covariates: Tensor | None = None,
         future_covariates: Tensor | None = None,
         static_covariates: Tensor | None = None,
-        span: Tensor | None = None,
+        change: Tensor | None = None,
         phase: Tensor | None = None,
         complete: bool = False,
-        bounds: Tensor | None = None,
-    ) -> tuple[Inputs, Tensor, Tensor]:
-        """The inputs over the whole context, with the targets' shift and scale.
-
-        `span` (B, C) is the usual range of each series up to the origin, and a target beyond its
-        `bounds` (B, 2, C) may be an outlier, which is read as a gap. `complete` promises that there
-        is neither a gap nor an outlier, which only saves time.
-        """
+    ) -> Normalised:
+        """`change` (B, C) is each series' `running_change` at the origin. `complete` promises that
+        there is no gap, which only saves time."""
         dtype, L = self.target.deviation.dtype, self.shapes.context
         gaps = blank = None
-        past_target = self._without_breaks(past_target, bounds, past_covariates, future_covariates)
-        recent = past_target[:, -self.linear_reach :]
+        recent = past_target[:, -self.bridged :]
         if not complete:
             gaps = blank = past_target.isnan()
-            recent = bridge(newest(past_target, self.linear_reach))
+            recent = bridge(newest(past_target, self.bridged))
             recent = torch.where(recent.isnan(), self.target.mean(recent.dtype), recent)
             for covariates in (past_covariates, future_covariates):
                 if covariates is not None:
@@ -143,9 +125,9 @@ class Normaliser(nn.Module):
 
         if static_covariates is not None:
             static_covariates = self.static(static_covariates).expand(-1, self.shapes.targets, -1)
-        shift, scale = self._units(recent[:, -self.recent :], gaps, span)
+        shift, scale = self._units(recent[:, -self.recent :], gaps, change)
         # Only the parts that mask gaps read the older steps, so those need no bridges.
-        older = past_target[:, : L - self.linear_reach] if self.linear_reach < L else None
+        older = past_target[:, : L - self.bridged] if self.bridged < L else None
         values = [
             ((x - shift) * reciprocal(scale)).to(dtype) for x in (older, recent) if x is not None
         ]
@@ -159,33 +141,25 @@ class Normaliser(nn.Module):
             phase,
             observed=None if gaps is None else ~gaps,
         )
-        return inputs, shift, scale
+        return Normalised(inputs, shift, scale)
 
-    def quietness(self, scale: Tensor) -> Tensor:
+    def relative_scale(self, scale: Tensor) -> Tensor:
         """(B, 1, C): the logarithm of the typical window's scale over that of these windows."""
-        return (
-            (self.typical_deviation * reciprocal(scale)).clamp(_LEAST_QUIETNESS, 1 / _FLOOR).log()
-        )
+        ratio = self.typical_deviation * reciprocal(scale)
+        return ratio.clamp(1 / _LARGEST_SCALE, 1 / _FLOOR).log()
 
-    def floor(self, past_target: Tensor) -> Tensor:
-        """(B, 1, C): the least that may be forecast from these raw contexts, zero or -inf."""
-        floored = self.counts & ~self.was_negative & ~(past_target < 0).any(1, keepdim=True)
-        if self.options.non_negative is not None:
-            floored = torch.full_like(floored, self.options.non_negative)
-        return torch.where(floored, 0, -torch.inf).to(past_target.dtype)
-
-    def doubt(
-        self, x: Inputs, level: Tensor, span: Tensor | None, future_covariates: Tensor | None
-    ) -> Tensor | None:
-        """(B, 1, C): the deviation that missing inputs add to a forecast's error, if any can."""
-        if x.observed is None:
-            return None
+    def deviation(self, n: Normalised) -> Tensor:
+        """(B, 1, C): the windows' own or, as far as they are too thin, that of their like."""
+        assert n.x.observed is not None
         # Series that are never negative vary in proportion to their level.
-        proportional = ~self.was_negative & (level > 0)
-        usual = torch.where(proportional, self.typical_variation * level, self.typical_deviation)
-        span = self.least_range if span is None else span.unsqueeze(1)
-        unknown = None
-        if future_covariates is not None:
-            absent = future_covariates[:, self.shapes.context :].isnan().all(1, keepdim=True)
-            unknown = absent.to(level.dtype).mean(-1, keepdim=True)
-        return self.doubt_weight * doubt(x.observed, span, usual, self.period, unknown)
+        proportional = ~self.was_negative & (n.shift > 0)
+        usual = torch.where(proportional, self.typical_variation * n.shift, self.typical_deviation)
+        return n.scale + size_unknown(n.x.observed) * (usual - n.scale)
+
+    def never_negative(self, context: Tensor, lowest: Tensor | None) -> Tensor:
+        """(B, 1, C): whether these are counts that have not been negative. `lowest` (B, C) is each
+        series' least value so far."""
+        negative = (context < 0).any(1, keepdim=True)
+        # Where training saw no negative value, an older one was wild.
+        earlier = self.was_negative & (True if lowest is None else lowest.unsqueeze(1) < 0)
+        return self.counts & ~(negative | earlier)

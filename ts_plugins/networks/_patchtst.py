@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
-from ..arguments import Positive, Rate
+from ..arguments import Positive
 from ._base import Inputs, Network, Shapes
 from ._configs import EMAEmbeddingConfig, HeadsConfig, check_patches
 from .layers.attention import Attention, SelfBlock, merge_heads, split_heads
@@ -39,13 +39,25 @@ class PatchTSTConfig(EMAEmbeddingConfig, HeadsConfig):
     """
 
     num_encoder_layers: Positive = 2
-    dropout: Rate = 0.1
     patch_length: Positive = 16
     patch_stride: Positive = 8
     norm: Literal["layer", "batch"] = "layer"
     residual_attention: bool = False
 
     channel_independent = True  # Not an argument: it defines the model.
+
+    paper_arguments: ClassVar[dict[str, Any]] = {
+        "d_model": 16,
+        "nhead": 4,
+        "dim_feedforward": 128,
+        "num_encoder_layers": 3,
+        "dropout": 0.3,
+        "norm": "batch",
+        "residual_attention": True,
+    }
+
+    def work(self, context: int, horizon: int) -> int:
+        return self.d_model * self.num_encoder_layers * (context // self.patch_stride)
 
     def check(self, context: int) -> None:
         super().check(context)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +12,18 @@ from torch.nn.functional import pad, softplus
 
 from ..arguments import Positive
 from ._base import Inputs, Network, Shapes, join
-from ._configs import HeadsConfig, LabelConfig, check_patches
+from ._configs import LARGE_PAPER, HeadsConfig, LabelConfig, check_patches
 from .layers.attention import Attention, CrossBlock, SelfBlock
 from .layers.dropout import Dropout
 from .layers.ema import optional_ema
-from .layers.embedding import Covariates, Patches, angles, sinusoid, with_placeholders
+from .layers.embedding import (
+    Covariates,
+    Patches,
+    angles,
+    optional_seasons,
+    sinusoid,
+    with_placeholders,
+)
 from .layers.precision import widen
 from .layers.routes import LayerNorm, Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
@@ -50,6 +57,14 @@ class RoPETransformerConfig(LabelConfig, HeadsConfig):
     time_decay: Literal["scale", "bias"] | None = "scale"
     patch_length: Positive = 1
     patch_stride: Positive | None = None
+
+    paper_arguments: ClassVar[dict[str, Any]] = {
+        **LARGE_PAPER,
+        "nhead": 8,
+        "num_decoder_layers": 2,
+        "dropout": 0.1,
+        "gradient_clip_val": 1.0,
+    }
 
     def check(self, context: int) -> None:
         super().check(context)
@@ -176,6 +191,7 @@ class RoPETransformer(Network[RoPETransformerConfig]):
             self.embedding = Linear(2 * C, D)
         self.embedding_norm = LayerNorm(D)
         self.covariates = Covariates(0 if self.patches else varying, shapes, D)
+        self.seasons = optional_seasons(c.season_embedding, shapes, D)
         self.ema = optional_ema(c.ema_embedding, D)
         self.dropout = Dropout(c.dropout)
         self.encoder = nn.ModuleList(
@@ -215,6 +231,7 @@ class RoPETransformer(Network[RoPETransformerConfig]):
             blank = None if blank is None else self.patches(blank[..., None]).all(-1)[..., 0]
         embedded = self.embedding(features)
         tokens = self.ema(self.covariates(self.embedding_norm(embedded), varying, x))
+        tokens = tokens if self.patches else self.seasons(tokens)
         memory = self._positioned(tokens, at, blank, embedded.dtype)
         values, options = memory.values, memory.attending_to(memory)
         for layer in self.encoder:
@@ -225,7 +242,7 @@ class RoPETransformer(Network[RoPETransformerConfig]):
         """The horizon's tokens, from the newest steps and placeholders at `times` (B, L + H)."""
         H, start = self.shapes.horizon, self.shapes.context - self.label
         values = self.decoder_embedding(with_placeholders(x, self.label, H))
-        values = self.decoder_covariates(values, x.known(start), x)
+        values = self.seasons(self.decoder_covariates(values, x.known(start), x), start)
         hidden = None if blank is None else pad(blank, (0, H))[:, start:]
         dtype = (memory.values if memory.turns is None else memory.turns).dtype
         tokens = self._positioned(values, times[:, start:], hidden, dtype)

@@ -1,30 +1,27 @@
-"""The module around every architecture: raw windows in, forecasts and their units out."""
+"""The module around every network: raw windows in, forecasts and their units out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ._base import Inputs, Network, NetworkConfig, Shapes
-from ._normaliser import Normaliser
-from ._refiner import Parts, Refiner
+from ._base import Inputs, Network, NetworkConfig, Parts, Shapes
+from ._normaliser import Normalised, Normaliser
 from ._surround_config import SurroundConfig
 from .layers import covariate_head
-from .layers.linear_skip import LinearSkip
+from .layers.idle import Idle
+from .layers.missing import pattern_unknown, size_unknown
 from .layers.smoothing import period_smoother
+from .layers.spread import Spread
+from .pretrained import PretrainedTransformer
+from .seasonal import LinearSkip, Refiner
 
 # The share of the architecture's output that is let through at the start, beside a linear skip.
 _START_GAIN = 0.05
-# The linear start is good already, so training moves it this much more slowly than other weights.
-# A step head makes the same corrections with far fewer weights, and then it hardly needs to move.
-_PACE, _PACE_WITH_HEAD = 0.1, 0.005
 # The linear skip is cheap, so it can read a week of half-hours or a year of days in any model.
 _LINEAR_REACH = 400
-# This share of the training windows does without the architecture. The shared parts then learn
-# all that they can, and leave less for it to learn by heart.
-_DROP_ARCHITECTURE = 0.5
 
 
 class Forecast(NamedTuple):
@@ -33,11 +30,14 @@ class Forecast(NamedTuple):
     output: Tensor  # (B, h, C, P)
     shift: Tensor  # (B, 1, C)
     scale: Tensor  # (B, 1, C)
-    width: Tensor | float = 1.0  # (B, h or 1, C, 1), the unit of a distribution's width
+    width: Tensor | float = 1.0  # (B, h or 1, C, 1 or P), the unit of a distribution's width
     steps: Tensor | slice = slice(None)  # which h steps of the horizon these are
     skew: Tensor | None = None  # (B, h, C), the mean less the median
-    floor: Tensor | None = None  # (B, 1, C), in the data's units; not in training
-    doubt: Tensor | None = None  # (B, 1, C), likewise
+    # The rest is not given in training.
+    floor: Tensor | None = None  # (B, 1, C), in the data's units
+    added_deviation: Tensor | None = None  # (B, 1, C), for missing inputs, in the data's units
+    inputs: Inputs | None = None
+    terms: dict[str, Tensor] | None = None  # (B, h, C, locations or more): what each part added
 
     def at_steps(self, steps: slice) -> "Forecast":
         """Some steps of a whole forecast, without what no loss reads."""
@@ -47,45 +47,62 @@ class Forecast(NamedTuple):
         return Forecast(self.output[:, steps], self.shift, self.scale, width, steps)
 
 
-class Surround(Normaliser):
-    """normalise -> architecture + linear skip -> seasons and step head -> covariate head.
+class Surround(nn.Module):
+    """normalise -> architecture -> covariate head -> distribution.
 
-    `shapes` counts the data's own columns; the architecture gets a gap flag per covariate too.
+    The `options` may add the seasonal model's parts after the architecture. With no `architecture`,
+    they are the whole model. `shapes` counts the data's own columns; the architecture gets a gap
+    flag for each covariate too. If `compact`, it gives a `Spread` in place of each quantile.
     """
 
     smoother: Tensor | None
+    missing_weight: Tensor
 
     def __init__(
         self,
-        architecture: type[Network],
+        architecture: type[Network] | None,
         shapes: Shapes,
         config: NetworkConfig | None = None,
         options: SurroundConfig | None = None,
+        compact: bool = True,
     ) -> None:
-        config, options = config or architecture.config_class(), options or SurroundConfig()
-        L, wanted = shapes.context, options.recent_length
-        recent = wanted or (
-            config.recent_steps(shapes.horizon) if options.seasonal_attention else L
+        super().__init__()
+        self.config = config or (architecture or Network).config_class()
+        self.shapes, self.options = shapes, (options := options or SurroundConfig())
+        L, H, wanted = shapes.context, shapes.horizon, options.recent_length
+        recent = wanted or (self.config.recent_steps(H) if options.seasonal_attention else L)
+        self.recent, self.linear_reach = (
+            min(recent, L),
+            min(wanted or max(recent, _LINEAR_REACH), L),
         )
-        super().__init__(
-            shapes, options, min(recent, L), min(wanted or max(recent, _LINEAR_REACH), L)
-        )
-        flagged = replace(shapes, past=2 * shapes.past, future=2 * shapes.future)
-        self.architecture = architecture(replace(flagged, context=self.recent), config)
-        self.linear_skip, self.gain = None, None
+        by_window = options.use_reversible_instance_norm
+        self.normaliser = Normaliser(shapes, self.recent, self.linear_reach, by_window)
+        self.idle = Idle(shapes)
+
+        self.spread = None
+        if compact and shapes.levels and not (options.step_head or self.config.is_pretrained):
+            self.spread = Spread(shapes.levels, shapes.skewed)
+            shapes = replace(shapes, parameters=self.spread.outputs, locations=1)
+        self.inner = replace(shapes, past=2 * shapes.past, future=2 * shapes.future)
+        self.architecture, self.linear_skip, self.gain = None, None, None
+        if architecture is not None:
+            self.architecture = architecture(replace(self.inner, context=self.recent), self.config)
         if options.linear_skip:
-            pace = _PACE_WITH_HEAD if options.step_head else _PACE
-            self.linear_skip = LinearSkip(self.linear_reach, shapes.horizon, pace)
-            self.gain = nn.Parameter(torch.full((1,), _START_GAIN))
+            self.linear_skip = LinearSkip(self.linear_reach, H)
+            self.gain = nn.Parameter(torch.full((1,), _START_GAIN)) if architecture else None
         self.covariate_head = None
         if shapes.future or shapes.static:
-            self.covariate_head = covariate_head.CovariateHead(flagged)
+            self.covariate_head = covariate_head.CovariateHead(self.inner)
         self.refiner = None
         if options.seasonal_attention or options.step_head:
             self.refiner = Refiner(shapes, options.seasonal_attention, options.step_head)
+
         period = options.period_smoothing
-        smoother = period_smoother(shapes.horizon, period) if period else None
+        smoother = period_smoother(H, period) if period else None
         self.register_buffer("smoother", smoother, persistent=False)
+        # Models of the first file format did not widen their intervals for missing inputs.
+        self.missing_weight = nn.Buffer(torch.ones(1))
+        self.seasons: tuple[float, ...] = ()
         self.set_seasons(options.seasons or ())
 
     def set_seasons(self, seasons: Sequence[float]) -> None:
@@ -96,9 +113,11 @@ class Surround(Normaliser):
                 f"({self.shapes.context})."
             )
         # A recorded step holds the addresses of the tables, so the same seasons keep theirs.
-        if self.refiner is not None and tuple(seasons) != self.seasons:
-            self.refiner.set_seasons(seasons)
-        self.seasons = tuple(seasons)
+        if tuple(seasons) != self.seasons:
+            self.seasons = tuple(seasons)
+            for part in (self.architecture, self.refiner):
+                if part is not None:
+                    part.set_seasons(self.seasons)
 
     def get_extra_state(self) -> list[float]:
         return list(self.seasons)
@@ -107,46 +126,85 @@ class Surround(Normaliser):
         self.set_seasons(state)
 
     @property
+    def period(self) -> int:
+        """The main season in whole steps, or 1 without any."""
+        return round(self.seasons[0]) if self.seasons else 1
+
+    @property
     def activations(self) -> int:
         """About how many numbers the widest stage holds for a window. It sizes batches."""
-        shapes, config = self.shapes, self.architecture.config
+        shapes, config = self.shapes, self.config
         # A feed-forward block of the usual width holds twice the tokens, and is allowed for.
         widening = max(config.hidden_width // (2 * config.token_width), 1)
         head = max(covariate_head.WIDTH, 2 * shapes.future + shapes.static)
         return max(
-            self.architecture.activations * widening,
+            self.architecture.activations * widening if self.architecture else 0,
             self.refiner.activations if self.refiner else 0,
             shapes.horizon * shapes.targets * (head if self.covariate_head else shapes.parameters),
             (shapes.context + shapes.horizon) * (shapes.targets + shapes.past + shapes.future),
         )
 
+    def quick_parameters(self) -> set[nn.Parameter]:
+        """Those that start from nothing beside a good start, and so need a higher learning rate."""
+        if isinstance(self.architecture, PretrainedTransformer):
+            return set(self.parameters()) - set(self.architecture.core.parameters())
+        return set(self.refiner.parameters()) if self.refiner else set()
+
     def parts(self, x: Inputs, scale: Tensor, steps: Tensor | slice = slice(None)) -> Parts:
-        """The forecast at some `steps` of the horizon."""
-        shapes, dtype = self.shapes, x.past_target.dtype
-        own = self.architecture(x.newest(self.recent))[:, steps].to(dtype)
-        parts = Parts({"architecture": own})
-        if self.linear_skip is not None and self.gain is not None:
-            if self.training and self.refiner is not None:
-                kept = torch.rand_like(own[:, :1, :, :1]) >= _DROP_ARCHITECTURE
-                own = own * kept / (1 - _DROP_ARCHITECTURE)
-            linear = shapes.as_parameters(self.linear_skip(x.past_target)[:, steps])
-            parts = Parts({"architecture": self.gain * own, "linear_skip": linear})
+        """The forecast at some `steps` of the horizon, as what each part adds."""
+        shapes, dtype, parts = self.inner, x.past_target.dtype, Parts({})
+        if self.architecture is not None:
+            parts = self.architecture.parts(x.newest(self.recent), steps)
+        if self.gain is not None:
+            parts.terms["architecture"] = self.gain * parts.terms["architecture"]
+        if self.linear_skip is not None:
+            linear = self.linear_skip(x.past_target)[:, steps]
+            parts.terms["linear_skip"] = shapes.as_parameters(linear)
         if self.refiner is not None:
-            numbers = torch.arange(shapes.horizon, device=own.device)[steps]
+            numbers = torch.arange(shapes.horizon, device=scale.device)[steps]
             refined = self.refiner(x, parts.total()[..., shapes.locations // 2], numbers)
             parts = refined._replace(terms=parts.terms | refined.terms)
         if self.covariate_head is not None:
             # A covariate's effect is often absolute, so the head must know the window's scale.
             known = None if (ahead := x.known(shapes.context)) is None else ahead[:, steps]
-            inputs = parts.total(), known, x.static_covariates, self.quietness(scale).to(dtype)
-            parts.terms["covariate_head"] = self.covariate_head(*inputs).to(dtype)
+            size = self.normaliser.relative_scale(scale).to(dtype)
+            correction = self.covariate_head(parts.total(), known, x.static_covariates, size)
+            parts.terms["covariate_head"] = correction.to(dtype)
+        # Training would learn to undo the smoothing.
+        if self.smoother is not None and not self.training:
+            for name, term in parts.terms.items():
+                parts.terms[name] = torch.einsum("gh,bhcp->bgcp", self.smoother, term).to(dtype)
         return parts
 
-    def smooth(self, output: Tensor) -> Tensor:
-        """Apply `period_smoothing`. Not in training, which would learn to undo it."""
-        if self.smoother is None or self.training:
-            return output
-        return torch.einsum("gh,bhcp->bgcp", self.smoother, output).to(output.dtype)
+    def floor(self, context: Tensor, lowest: Tensor | None) -> Tensor:
+        """(B, 1, C): the least that may be forecast from these raw contexts, zero or -inf."""
+        floored = self.normaliser.never_negative(context, lowest)
+        if self.options.non_negative is not None:
+            floored = torch.full_like(floored, self.options.non_negative)
+        return torch.where(floored, 0, -torch.inf).to(context.dtype)
+
+    def _added_deviation(self, n: Normalised, future_covariates: Tensor | None) -> Tensor | None:
+        """(B, 1, C): what missing inputs add to the errors' deviation, if any can be missing."""
+        if (observed := n.x.observed) is None:
+            return None
+        share = size_unknown(observed)
+        if not self.config.is_pretrained:  # That one has learned from thin and gappy contexts.
+            share = share.maximum(pattern_unknown(observed, self.period))
+        if future_covariates is not None:
+            absent = future_covariates[:, self.shapes.context :].isnan().all(1, keepdim=True)
+            share = share.maximum(absent.to(share.dtype).mean(-1, keepdim=True).sqrt())
+        return self.missing_weight * share * self.normaliser.deviation(n)
+
+    def _with_idle(self, f: Forecast, idle: Tensor) -> Forecast:
+        """The forecast, with that of `Idle` for the (B, 1, C) windows that are."""
+        at, known = idle.unsqueeze(-1), self.idle
+        skew = known.mean - known.outputs[:, self.shapes.locations // 2]
+        return f._replace(
+            output=torch.where(at, known.outputs, f.output),
+            scale=torch.where(idle, known.scale.to(f.scale.dtype), f.scale),
+            width=torch.where(at, float(not self.shapes.levels), f.width),
+            skew=None if f.skew is None else torch.where(idle, skew, f.skew),
+        )
 
     def forward(
         self,
@@ -154,30 +212,31 @@ class Surround(Normaliser):
         past_covariates: Tensor | None = None,
         future_covariates: Tensor | None = None,
         static_covariates: Tensor | None = None,
-        span: Tensor | None = None,
-        *others: Any,
+        change: Tensor | None = None,
+        lowest: Tensor | None = None,
+        phase: Tensor | None = None,
+        complete: bool = False,
         steps: Tensor | slice = slice(None),
-        **named: Any,
     ) -> Forecast:
-        """Forecast some `steps` from raw windows. The other arguments are those of `normalise`."""
-        windows = past_target, past_covariates, future_covariates, static_covariates
-        x, shift, scale = self.normalise(*windows, span, *others, **named)
-        parts = self.parts(x, scale, steps)
-        forecast = Forecast(
-            self.smooth(parts.total()), shift, scale, parts.width, steps, parts.skew
-        )
+        """Forecast some `steps` from raw windows. The other arguments are those of `Windows`."""
+        covariates = past_covariates, future_covariates
+        if not self.training:  # A fit has taken the wild values out of its whole series.
+            wild = self.normaliser.wild(past_target, *covariates, change, self.seasons)
+            if wild is not None:
+                past_target, complete = past_target.masked_fill(wild, torch.nan), False
+        n = self.normaliser(past_target, *covariates, static_covariates, change, phase, complete)
+        parts = self.parts(n.x, n.scale, steps)
+        output, width, skew = parts.total(), parts.width, parts.skew
+        if self.spread is not None:
+            output, factors, skew = self.spread(output)
+            width = width * factors
+        forecast = Forecast(output, n.shift, n.scale, width, steps, skew)
         if self.training:
             return forecast
-        doubt = self.doubt(x, shift, span, future_covariates)
-        return forecast._replace(floor=self.floor(past_target), doubt=doubt)
-
-    @torch.no_grad()
-    def shrink(self, share: float) -> None:
-        """Keep only this share of what the trainable parts add to the linear start."""
-        assert self.linear_skip is not None and self.gain is not None
-        last = [self.gain, self.linear_skip.change]
-        last += self.covariate_head[-1].parameters() if self.covariate_head else ()
-        last += self.refiner.last_weights() if self.refiner else ()
-        for parameter in last:
-            if parameter.requires_grad:
-                parameter.mul_(share)
+        forecast = self._with_idle(forecast, (n.scale == 0) & (n.shift == 0))
+        return forecast._replace(
+            floor=self.floor(past_target, lowest),
+            added_deviation=self._added_deviation(n, future_covariates),
+            inputs=n.x,
+            terms=parts.terms,
+        )

@@ -8,7 +8,9 @@ from ._forecasters import (
     InformerForecaster,
     ITransformerForecaster,
     PatchTSTForecaster,
+    PretrainedTransformerForecaster,
     RoPETransformerForecaster,
+    SeasonalAttentionForecaster,
 )
 from ._network import NetworkForecaster
 
@@ -21,5 +23,7 @@ __all__ = [
     "InformerForecaster",
     "NetworkForecaster",
     "PatchTSTForecaster",
+    "PretrainedTransformerForecaster",
     "RoPETransformerForecaster",
+    "SeasonalAttentionForecaster",
 ]

@@ -83,12 +83,17 @@ class TableForecaster(ForecasterArguments, BaseForecaster):
         raise NotImplementedError
 
     def _chunk_lengths(
-        self, data: DartsData, furthest: int | None, seasons: Any, attends: bool = True
+        self, data: DartsData, furthest: int | None, seasons: Any, reader: lengths.Reader
     ) -> tuple[int, int]:
         """The two lengths, derived where they are not given."""
         given = self.input_chunk_length, self.output_chunk_length
         tables = [series.values(copy=False) for series in data.series]
-        return lengths.derived(tables, data.series[0].freq, given, seasons, furthest, attends)
+        return lengths.derived(tables, data.series[0].freq, given, seasons, furthest, reader)
+
+    @property
+    def output_chunk_length_(self) -> int:
+        """The steps that the fitted model forecasts at once."""
+        return self.model_.output_chunk_length
 
     def _train(self, y: pd.DataFrame, X: Any, fh: Any) -> tuple[History, Model]:
         """Train a copy of the pretrained model if there is one, or else a new one."""

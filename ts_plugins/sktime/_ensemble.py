@@ -36,7 +36,10 @@ class AutoEnsembleForecaster(EnsembleConfig, TableForecaster):
     """
 
     def _new_model(self, data: DartsData, furthest: int | None, **shared: Any) -> AutoEnsembleModel:
-        L, H = self._chunk_lengths(data, furthest, self.seasons)
+        L, H = (
+            self.input_chunk_length,
+            self._chunk_lengths(data, furthest, self.seasons, "seasons")[1],
+        )
         likelihood, arguments = likelihood_of(self.quantiles, None), values_of(self, EnsembleConfig)
         return AutoEnsembleModel(
             H, input_chunk_length=L, likelihood=likelihood, **arguments, **shared

@@ -1,9 +1,9 @@
-"""The seven sktime forecasters."""
+"""The sktime forecasters that have one network."""
 
 from dataclasses import dataclass
 
 from .. import darts, networks
-from ._network import NetworkForecaster
+from ._network import NetworkForecaster, SingleForecaster
 
 
 @dataclass(eq=False, repr=False)
@@ -146,3 +146,38 @@ class ITransformerForecaster(networks.ITransformerConfig, NetworkForecaster):
     """
 
     model_class = darts.ITransformerModel
+
+
+@dataclass(eq=False, repr=False)
+class SeasonalAttentionForecaster(SingleForecaster):
+    """A linear forecast, corrected by attention over the earlier seasons of a long context.
+
+    Examples
+    --------
+    >>> from sktime.datasets import load_airline
+    >>> from ts_plugins.sktime import SeasonalAttentionForecaster
+    >>> forecaster = SeasonalAttentionForecaster(n_epochs=1).fit(load_airline(), fh=[1, 2, 3])
+    >>> len(forecaster.predict())
+    3
+    """
+
+    model_class = darts.SeasonalAttentionModel
+
+
+@dataclass(eq=False, repr=False)
+class PretrainedTransformerForecaster(SingleForecaster):
+    """A small Transformer whose weights, pretrained on synthetic series, come with the package.
+
+    By default it trains briefly on your data. With ``n_epochs=0`` it trains nothing, and then reads
+    no covariates.
+
+    Examples
+    --------
+    >>> from sktime.datasets import load_airline
+    >>> from ts_plugins.sktime import PretrainedTransformerForecaster
+    >>> forecaster = PretrainedTransformerForecaster(n_epochs=0).fit(load_airline(), fh=[1, 2, 3])
+    >>> len(forecaster.predict())
+    3
+    """
+
+    model_class = darts.PretrainedTransformerModel

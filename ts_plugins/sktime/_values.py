@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..darts.interface import Model, predictor_of
+from ..darts.interface import Model, Query, predictor_of
 from ._history import History
 from ._rows import last_rows, member_numbers, times_of, whose
 from ._to_darts import DartsData, to_darts
@@ -39,7 +39,7 @@ def forecast_values(
     distinct, window = np.unique((member * size + ends).ravel(), return_inverse=True)
     each = np.split(distinct % size, np.flatnonzero(np.diff(distinct // size)) + 1)
     predictor = predictor_of(model)
-    windows = predictor.windows(n, data.series, data.past, data.future, each)
+    windows = predictor.windows(Query(data.series, data.past, data.future, each), n)
     values = (
         predictor.points(windows, n) if alpha is None else predictor.quantiles(windows, n, alpha)
     )

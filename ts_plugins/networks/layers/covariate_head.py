@@ -28,10 +28,10 @@ class CovariateHead(nn.Sequential):
         self.columns = nn.Parameter(torch.randn(shapes.targets, WIDTH) / 2)
 
     def forward(  # type: ignore[override]
-        self, forecast: Tensor, known: Tensor | None, static: Tensor | None, quietness: Tensor
+        self, forecast: Tensor, known: Tensor | None, static: Tensor | None, relative_scale: Tensor
     ) -> Tensor:
         B, H, C, _ = forecast.shape
-        features = [forecast, quietness.unsqueeze(-1)]
+        features = [forecast, relative_scale.unsqueeze(-1)]
         features += [] if known is None else [known.unsqueeze(2)]
         features += [] if static is None else [static.unsqueeze(1)]
         first, *rest = self

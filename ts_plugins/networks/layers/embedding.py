@@ -1,6 +1,7 @@
 """From windows to tokens."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,8 @@ from .routes import Linear
 
 # The slowest sinusoid takes this many steps to turn by one radian, as in Vaswani et al.
 _LONGEST_WAVE = 10_000
+# How many harmonics of the main season and of the second are embedded.
+_HARMONICS = 4, 3
 
 
 def angles(positions: Tensor, width: int) -> Tensor:
@@ -35,6 +38,49 @@ class Sinusoid(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.table.to(x.dtype)
+
+
+class SeasonEmbedding(nn.Module):
+    """Adds each step's place in the seasons to its token, as the papers' time features do.
+
+    Places count from the origin, so a forecast needs no timestamps and suits every series of a
+    panel. The encoder and the decoder share the map, so that attention can match their places.
+    """
+
+    waves: Tensor
+
+    def __init__(self, shapes: Shapes, width: int) -> None:
+        super().__init__()
+        self.times = [
+            *range(-shapes.context, 0),
+            *range(shapes.shift, shapes.shift + shapes.horizon),
+        ]
+        features = 2 * sum(_HARMONICS)
+        self.waves = nn.Buffer(torch.zeros(len(self.times), features), persistent=False)
+        self.weight = nn.Parameter(torch.randn(features, width) / math.sqrt(features / 2))
+
+    def set_seasons(self, seasons: Sequence[float]) -> None:
+        """Embed the first few of these seasons. Harmonics that are too fast stay at zero."""
+        rates = [k / x for x, n in zip(seasons, _HARMONICS, strict=False) for k in range(1, n + 1)]
+        turns = torch.tensor(rates + [1] * (sum(_HARMONICS) - len(rates)), dtype=torch.float64)
+        angle = 2 * math.pi * torch.tensor(self.times).outer(turns)
+        self.waves.copy_(torch.cat([angle.sin(), angle.cos()], 1) * (turns <= 0.5).repeat(2))
+
+    def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
+        """The (B, n, D) tokens stand for the steps from `start` on, counted in the window."""
+        return tokens + (self.waves[start : start + tokens.shape[1]] @ self.weight).to(tokens.dtype)
+
+
+class NoSeasons(nn.Module):
+    """Stands in for a `SeasonEmbedding`."""
+
+    def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
+        return tokens
+
+
+def optional_seasons(wanted: bool, shapes: Shapes, width: int) -> nn.Module:
+    """The layer behind the `season_embedding` argument."""
+    return SeasonEmbedding(shapes, width) if wanted else NoSeasons()
 
 
 class CircularConv(Linear):

@@ -39,6 +39,27 @@ def observed_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return mean.nan_to_num(), deviation.nan_to_num()
 
 
+def mean_change(y: Tensor, seen: Tensor, lag: int, prior: float = 0) -> Tensor:
+    """(..., 1): the mean absolute change over `lag` steps of finite (..., T) values, among those
+    that are `seen`. One imagined change of the size `prior` keeps it defined."""
+    both = seen[..., lag:] * seen[..., :-lag]
+    total = ((y[..., lag:] - y[..., :-lag]).abs() * both).sum(-1, keepdim=True)
+    return (total + prior) / (both.sum(-1, keepdim=True) + 1)
+
+
+def running_change(y: Tensor) -> Tensor:
+    """(..., T, C): the geometric mean of the changes other than zero, up to each step.
+
+    It is a size of the series that wild values hardly move, and that idle spells do not shrink.
+    """
+    changes = (y - torch.cat([y[..., :1, :], y[..., :-1, :]], -2)).abs()
+    moved = changes > 0
+    count = moved.to(y.dtype).cumsum(-2)
+    return (
+        torch.where(moved, changes, 1).log().cumsum(-2) / count.clamp(min=1)
+    ).exp() * count.sign()
+
+
 class Standardiser(nn.Module):
     """Each column's training statistics."""
 
@@ -56,16 +77,16 @@ class Standardiser(nn.Module):
         # The least and the greatest standardised value in training.
         self.limits = nn.Buffer(torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, columns))
 
-    def calibrate(self, rows: Tensor) -> None:
+    def initialise(self, rows: Tensor) -> None:
         """Learn from (rows, columns). A column that varied in an earlier fit keeps its units."""
         mean, deviation = (x[0] for x in observed_moments(rows.double()))
         parts = torch.stack([mean.float(), (mean - mean.float()).float()])
-        settled = self.deviation > 0
-        self.mean_parts.copy_(torch.where(settled, self.mean_parts, parts))
-        self.deviation.copy_(torch.where(settled, self.deviation, deviation))
+        varied = self.deviation > 0
+        self.mean_parts.copy_(torch.where(varied, self.mean_parts, parts))
+        self.deviation.copy_(torch.where(varied, self.deviation, deviation))
         seen = torch.stack(self._scaled(rows.double()).nan_to_num().aminmax(dim=0))
         wider = torch.stack([self.limits[0].minimum(seen[0]), self.limits[1].maximum(seen[1])])
-        self.limits.copy_(torch.where(settled, wider, seen))
+        self.limits.copy_(torch.where(varied, wider, seen))
 
     def mean(self, dtype: torch.dtype) -> Tensor:
         """The means, as precisely as `dtype` holds them."""

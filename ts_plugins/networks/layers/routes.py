@@ -1,11 +1,9 @@
 """Products and attention by the fastest route for the device. All routes give the same values."""
 
 import math
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .precision import widen, without_autocast
 
@@ -18,8 +16,6 @@ _LEAST_CONVOLUTION = 2**23
 _FEW_KEYS = 256
 # A sum of up to this many rows loses little in bfloat16.
 _FEW_ROWS = 256
-# On a GPU, cuDNN's attention gains nothing with so few keys, and is compiled for each new shape.
-_FEW_KEY_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def _prefers_convolution(x: Tensor, outputs: int) -> bool:
@@ -96,8 +92,7 @@ def attend(
         return (scores.softmax(-2).mT if down else scores.softmax(-1)) @ v
     fused = nn.functional.scaled_dot_product_attention
     if not q.is_cpu:
-        with sdpa_kernel(_FEW_KEY_KERNELS) if keys <= _FEW_KEYS else nullcontext():
-            return fused(q, k, v, None if bias is None else bias.to(q.dtype), is_causal=causal)
+        return fused(q, k, v, None if bias is None else bias.to(q.dtype), is_causal=causal)
     # The CPU kernel's backward pass is several times slower in bfloat16 than in float32.
     with without_autocast(q):
         q, k = widen(q), widen(k)

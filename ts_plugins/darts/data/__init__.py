@@ -1,0 +1,1 @@
+"""From Darts series to checked windows in one table."""

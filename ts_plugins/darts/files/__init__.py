@@ -1,0 +1,1 @@
+"""Saved models, their formats, and ONNX."""

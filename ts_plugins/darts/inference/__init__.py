@@ -1,0 +1,1 @@
+"""From a fitted model and windows to Darts series."""

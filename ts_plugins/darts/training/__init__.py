@@ -1,0 +1,1 @@
+"""Running the fitting procedure in Lightning."""

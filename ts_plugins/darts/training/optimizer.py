@@ -1,0 +1,46 @@
+"""What a fit adds to the optimiser that Darts builds."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
+from torch.optim import Optimizer
+
+from ...fitting.schedules import FURTHER_WARMUP, QUICK_ADAM, trapezoid, warmup_cosine
+
+ADAMS = torch.optim.Adam, torch.optim.AdamW
+
+
+def completed(configured: Any, module: PLForecastingModule) -> Any:
+    """Darts' optimiser, fused where it may be, and with our schedule unless the user gave one."""
+    optimizer = configured[0][0] if module.lr_scheduler_cls else configured
+    chosen = {"fused", "foreach", "differentiable"} & set(module.optimizer_kwargs)
+    if module.steps.fast and module.optimizer_cls in ADAMS and not chosen:
+        for group in (optimizer.defaults, *optimizer.param_groups):
+            group["fused"] = True
+    if module.lr_scheduler_cls:
+        return configured
+    if module.default_rate and (quick := module.network.quick_parameters()):
+        _give_own_rate(optimizer, quick)
+
+    warmup, schedule = module.settings.warmup_steps, module.settings.lr_schedule
+    if module.steps.further and module.default_rate:
+        warmup = warmup or FURTHER_WARMUP
+    if schedule is None and module.steps.plan is not None:
+        factor = partial(trapezoid, warmup=warmup, total=module.trainer.estimated_stepping_batches)
+    elif warmup or schedule == "cosine":
+        total = module.trainer.estimated_stepping_batches if schedule == "cosine" else math.inf
+        factor = partial(warmup_cosine, warmup=warmup, total=total)
+    else:
+        return optimizer
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+    return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+
+def _give_own_rate(optimizer: Optimizer, quick: set[torch.nn.Parameter]) -> None:
+    """The rate of the other weights would hold these back."""
+    (group,) = optimizer.param_groups
+    everything, group["params"] = group["params"], [p for p in group["params"] if p not in quick]
+    optimizer.add_param_group({"params": [p for p in everything if p in quick], **QUICK_ADAM})

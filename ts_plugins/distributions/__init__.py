@@ -1,0 +1,1 @@
+"""Losses, likelihoods, calibration and sample paths, for single models and for blends."""

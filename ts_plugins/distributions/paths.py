@@ -1,0 +1,158 @@
+"""From a model and windows to point forecasts, sample paths and quantiles, for both hosts.
+
+A long forecast feeds only on its own point forecast, so that no path can inflate its own scale.
+Paths add errors to that: correlated within a chunk, and carried on from chunk to chunk as a linear
+forecast would carry them.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..engine import Windows, roll_out, seeded
+from ..networks.layers.interpolation import ROUNDING, between_quantiles
+from .forecaster import Forecaster
+from .objective import Objective
+
+# A distribution is sampled by rank among at least this many draws.
+_FEWEST_DRAWS = 16
+# Carried errors leave a positive level at least this share of its value.
+_LEAST_LEVEL = 0.05
+# Quantiles that the network does not give come from this many paths, always the same ones.
+QUANTILE_PATHS, _SEED = 1024, 0
+
+
+def _draw(objective: Objective, shape: Tensor, scores: Tensor) -> Tensor:
+    """(R, H, C, S): samples of (R, H, C, P) distributions, ordered like the normal `scores`."""
+    likelihood, count = objective.likelihood, scores.shape[-1]
+    assert likelihood is not None
+    if objective.has_quantiles:
+        return between_quantiles(shape, objective.normal_scores, scores)
+    draws = max(count, _FEWEST_DRAWS)
+    pool = likelihood.sample(objective.raw(shape).repeat(draws, 1, 1, 1)).unflatten(0, (draws, -1))
+    pool = pool.movedim(0, -1)
+    if likelihood.name == "dirichlet":  # Ordering each column would break their sum.
+        return pool[..., :count]
+    if count == draws:
+        ranks = scores.argsort().argsort()
+    else:
+        ranks = (torch.special.ndtr(scores) * draws).long().clamp(max=draws - 1)
+    return pool.sort().values.gather(-1, ranks.expand(*pool.shape[:-1], -1))
+
+
+def _sample(
+    objective: Objective, first: Tensor, rolled: Tensor, count: int, shared: bool = False
+) -> Tensor:
+    """(B, n, C, count): paths around a roll-out. With `shared`, all series have the same scores."""
+    errors, (B, H, C, _), n = objective.errors, first.shape, rolled.shape[1]
+    assert errors is not None
+    paths: list[Tensor] = []
+    missed = first.new_zeros(B, errors.carry.shape[1], C, count)  # Each path less the forecast.
+    for start in range(0, n, H):
+        ahead = rolled[:, start : start + H]
+        h = ahead.shape[1]
+        scores = torch.randn(*((1, h, 1) if shared else (B, h, C)), count, device=first.device)
+        scores = torch.einsum("gh,bhcs->bgcs", errors.mixing[:h, :h], scores.to(errors.mixing))
+        if objective.units == "none":  # These have no level that an error could move.
+            values = _draw(objective, ahead[..., 1:], scores)
+        elif not start:
+            values = _draw(objective, _moved(objective, first[:, :h], ahead[..., 0]), scores)
+        else:
+            carried = torch.einsum("hl,blcs->sbhc", errors.carry[:h].to(missed), missed)
+            shapes = _moved(objective, first[:, :h], ahead[..., 0] + carried).flatten(0, 1)
+            own = scores.expand(B, h, C, count).movedim(-1, 0).flatten(0, 1).unsqueeze(-1)
+            values = _draw(objective, shapes, own).view(count, B, h, C).movedim(0, -1)
+        paths.append(values.to(first.dtype))
+        if start + H < n:
+            missed = torch.cat([missed, paths[-1] - ahead[..., :1]], 1)[:, -missed.shape[1] :]
+    return torch.cat(paths, 1)
+
+
+def _moved(objective: Objective, chunk: Tensor, points: Tensor) -> Tensor:
+    """The shapes (..., P) of a chunk's distributions, moved to other point forecasts."""
+    locations, others = chunk[..., 1:].tensor_split([objective.locations], -1)
+    if objective.units == "location":
+        moved = locations + (points - chunk[..., 0]).unsqueeze(-1)
+        return torch.cat([moved, others.expand(*moved.shape[:-1], -1)], -1)
+    # A positive distribution keeps its form, and so its mean moves with the point.
+    return chunk[..., 1:] * (points / chunk[..., 0]).clamp(min=_LEAST_LEVEL).unsqueeze(-1)
+
+
+def _tiled(x: Tensor, times: int) -> Tensor:
+    return x.expand(times, *x.shape).flatten(0, 1)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to forecast from each window."""
+
+    model: Forecaster
+    steps: int
+    roll_size: int
+    paths: int = 1
+
+    def _roll(self, w: Windows) -> tuple[Tensor, Tensor]:
+        horizon = self.model.network.shapes.horizon
+        return roll_out(self.model.describe, w, horizon, self.steps, self.roll_size)
+
+    def _floored(self, w: Windows, values: Tensor) -> Tensor:
+        return values.maximum(self.model.floor(w).unsqueeze(-1).to(values))
+
+    def points(self, w: Windows) -> Tensor:
+        """(B, n, C, 1): the point forecast."""
+        return self._roll(w)[1][..., :1]
+
+    def parameters(self, w: Windows) -> Tensor:
+        """(B, n, C P, 1): the likelihood's parameters, within the chunk."""
+        objective = self.model.objective
+        return objective.parameters_of(self._roll(w)[1][..., 1:]).flatten(2).unsqueeze(-1)
+
+    def samples(self, w: Windows) -> Tensor:
+        """(B, n, C, paths). Without a likelihood, each path is the point forecast."""
+        if self.model.objective.likelihood is None:
+            return self.points(w).expand(-1, -1, -1, self.paths)
+        return self._floored(w, _sample(self.model.objective, *self._roll(w), self.paths))
+
+    def dropout_samples(self, w: Windows, capacity: int) -> Tensor:
+        """The same where the network itself is random, and runs on `capacity` windows at once."""
+        single, groups = Request(self.model, self.steps, self.roll_size), []
+        for group in torch.arange(self.paths).split(max(capacity // len(w.past_target), 1)):
+            tiled = w.map(partial(_tiled, times=len(group)))
+            groups.append(single.samples(tiled)[..., 0].unflatten(0, (len(group), -1)))
+        return torch.cat(groups).movedim(0, -1)
+
+    def quantiles(self, w: Windows, alpha: list[float]) -> Tensor:
+        """(B, n, C, alpha), the same at every call."""
+        objective, (first, rolled) = self.model.objective, self._roll(w)
+        wanted = torch.tensor(alpha, dtype=torch.float64, device=first.device)
+        H, known = first.shape[1], rolled[:, : first.shape[1], :, 1:]
+        if self.paths > 1:
+            with seeded(_SEED, first.device):
+                paths = _sample(objective, first, rolled, self.paths, shared=True).sort().values
+            levels = objective.levels if objective.has_quantiles else wanted
+            sampled = paths[..., (levels * self.paths).long().clamp(max=self.paths - 1)]
+            if not objective.has_quantiles:
+                return self._floored(w, sampled)
+            known = torch.cat([known, sampled[:, H:]], 1)
+        scores = torch.special.ndtri(wanted)
+        return self._floored(w, between_quantiles(known, objective.normal_scores, scores))
+
+    def outline(self, w: Windows) -> Tensor:
+        """(B, n, C, 1 + Q): the point forecast, and the quantiles that the network trained on."""
+        rolled = self._roll(w)[1]
+        if self.paths == 1:
+            return rolled
+        likelihood = self.model.objective.likelihood
+        assert likelihood is not None
+        return torch.cat([rolled[..., :1], self.quantiles(w, list(likelihood.levels))], -1)
+
+
+def reordered_like(paths: Tensor, count: int) -> Tensor:
+    """(N, n, C, count): normal scores that rise and fall together as some of the `paths` do."""
+    total = paths.shape[-1]
+    chosen = torch.rand(len(paths), 1, 1, total).argsort()[..., :count]
+    ranks = paths.argsort().argsort().take_along_dim(chosen, -1)
+    shares = (ranks + torch.rand(ranks.shape)) / total
+    return torch.special.ndtri(shares.clamp(ROUNDING, 1 - ROUNDING))

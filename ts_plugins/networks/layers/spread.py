@@ -1,0 +1,37 @@
+"""A distribution from a few outputs, however many quantiles it has."""
+
+import torch
+from torch import Tensor, nn
+
+# The outputs count this much, so that a distribution starts with its usual width and no skew.
+_WIDTH_GAIN, _SKEW_GAIN = 0.5, 0.2
+# The logarithm of a width stays within this bound.
+_WIDEST = 8
+
+
+class Spread(nn.Module):
+    """Reads (..., `outputs`) as a median, the width at each of the `levels`, and a skew.
+
+    All the quantiles then teach one median. The logarithm of the width at the normal score z is a
+    sum of multiples of 1, z, |z| and z |z|, so each side has its own width and its own tail.
+    """
+
+    basis: Tensor
+
+    def __init__(self, levels: tuple[float, ...], skewed: bool) -> None:
+        super().__init__()
+        z = torch.special.ndtri(torch.tensor(levels))
+        z = z / z.abs().max().clamp(min=1)
+        basis = torch.stack([torch.ones_like(z), z, z.abs() - 0.5, z * (z.abs() - 0.5)])
+        self.basis = nn.Buffer(_WIDTH_GAIN * basis[: 4 * (len(levels) > 1)], persistent=False)
+        self.skewed, self.outputs = skewed, 1 + len(self.basis) + skewed
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float, Tensor | None]:
+        """The median and the width at each level, and the mean less the median."""
+        count, levels = self.basis.shape
+        width: Tensor | float = 1.0
+        if count:
+            logarithms = (x[..., 1 : 1 + count, None] * self.basis).sum(-2)
+            width = logarithms.clamp(-_WIDEST, _WIDEST).exp()
+        skew = _SKEW_GAIN * x[..., -1] if self.skewed else None
+        return x[..., :1].expand(*x.shape[:-1], levels), width, skew
