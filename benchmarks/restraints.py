@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 from scipy.stats import gmean
 
-from ts_plugins.fitting import holdout, intervals
-from ts_plugins.networks import Surround, _surround
+from ts_plugins.distributions import calibration
+from ts_plugins.fitting import augmentation, plan
 
 from . import field, short, trials
 from .common import Cells, Page
@@ -18,13 +18,11 @@ from .tasks import TASKS
 # Each gives the arguments and the patch that take one mechanism out.
 VARIANTS: dict[str, tuple[dict[str, Any], Callable[[], AbstractContextManager]]] = {
     "all": ({}, nullcontext),
-    "no gain": ({}, partial(patch.object, _surround, "_START_GAIN", 1.0)),
-    "no pace": ({}, partial(patch.object, _surround, "_PACE_WITH_HEAD", 1.0)),
-    "no dropping": ({}, partial(patch.object, _surround, "_DROP_ARCHITECTURE", 0.0)),
     "no averaging": ({"weight_averaging": 0.0}, nullcontext),
-    "no shrinking": ({}, partial(patch.object, Surround, "shrink", lambda *_: None)),
-    "shrinking by size alone": ({}, partial(patch.object, holdout, "expit", lambda _: 0.0)),
-    "widths fully trusted": ({}, partial(patch.object, intervals, "_DOUBT", 0.0)),
+    "no synthetic series": ({}, partial(patch.object, plan, "_MOST_SYNTHETIC", 0.0)),
+    "no mixing": ({}, partial(patch.object, augmentation, "mixed_and_drifting", lambda w, *_: w)),
+    "no events": ({}, partial(patch.object, augmentation, "_EVENT_SHARE", 0.0)),
+    "widths fully trusted": ({}, partial(patch.object, calibration, "HALF_TRUST", 0.0)),
 }
 FIELD = "m3_quarterly", "livestock", "utility"
 

@@ -20,6 +20,7 @@ from tests.helpers import (
     series,
     tiny,
 )
+from ts_plugins.engine import WindowStore
 
 
 def mixing(name):
@@ -244,13 +245,15 @@ def test_a_long_forecast_continues_a_ramp(name, context, horizon, covariates):
 
 
 @pytest.mark.every_architecture
-def test_each_chunk_of_a_long_forecast_gets_its_own_covariates_and_phase(name):
+def test_each_chunk_of_a_long_forecast_gets_its_own_covariates_and_phase(name, monkeypatch):
     cycle = {"cycle_length": 5} if "cycle_length" in config_fields(name) else {}
     y, given = (
         series(),
         {"past_covariates": series(99, "p", 1), "future_covariates": series(99, "u", 2)},
     )
     fitted = model(name, **cycle).fit(y, **given)
+    gather = WindowStore.gather  # Without the series' mean, later chunks are not pulled towards it.
+    monkeypatch.setattr(WindowStore, "gather", lambda *x: gather(*x)._replace(mean=None))
     forecast = fitted.predict(3 * H, roll_size=2, show_warnings=False)
     for done in (2, 2 * H):
         continued = fitted.predict(2, y.append(forecast[:done])[7:])

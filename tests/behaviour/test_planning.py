@@ -191,3 +191,25 @@ def test_paths_give_an_interval_for_a_total_and_reach_beyond_the_quantiles(name)
     assert np.mean((low <= totals) & (totals <= high)) == pytest.approx(0.8, abs=0.08)
     top = [q.values()[:, -1:] for q in fitted.predict(H, seen, predict_likelihood_parameters=True)]
     assert (paths > np.stack(top)).mean() == pytest.approx(0.1, abs=0.01)
+
+
+def test_an_item_that_has_not_sold_yet_sells_as_such_items_did(name):
+    sales = 50.0 * (np.random.default_rng(0).random((150, 60)) < 0.02)
+    y = panel([frame(60, "a").assign(a=row) for row in sales])
+    forecast = forecaster(name, n_epochs=0).fit(y, fh=FH).predict()["a"]
+    close(forecast.loc[np.flatnonzero(~sales.any(1))], 1, 0.5)
+
+
+def test_one_return_leaves_the_floor_of_the_other_items(name):
+    items = lumpy(3, 60)
+    items[0].iloc[5] = -1
+    fitted = forecaster(name, quantiles=LEVELS).fit(panel(items), fh=FH)
+    lowest = fitted.predict_quantiles(alpha=[0.001]).groupby("id").min().to_numpy().ravel()
+    assert lowest[0] < 0 == lowest[1] == lowest[2]
+
+
+def test_a_biased_network_does_not_drift_on_stationary_data():
+    y = frame(600, "a").assign(a=np.random.default_rng(0).normal(size=600))
+    fitted = forecaster("PatchTST", loss="mse", n_epochs=3).fit(y)
+    fitted.model_.model.network.architecture.head.bias.data += 0.5
+    close(fitted.predict(range(1, 401))[300:].mean(), 0, 0.3)

@@ -108,7 +108,7 @@ def test_a_backtest_masks_outliers_as_single_forecasts_do(name):
 @pytest.mark.parametrize("period", [24, 100])
 def test_a_recurring_peak_is_forecast(fit, period):
     y = wave(412) + 900 * (np.arange(412)[:, None] % period == 405 % period)
-    forecast = fit(y[:400], **PLANNED | {"context": period + 20}).predict(12)[0]
+    forecast = fit(y[:400], **PLANNED | STARTED | {"context": period + 20}).predict(12)[0]
     close(forecast, y[400:], 90)
 
 
@@ -131,7 +131,7 @@ def test_a_promotion_that_began_lately_is_learned(fit):
 def test_a_lasting_jump_is_followed(fit, size, since, trained):
     y = wave() + size * (np.arange(312)[:, None] >= since)
     fitted = fit(y[:trained], **PLANNED)
-    close(fitted.predict(12, y=y[:300])[0], y[300:], 6)
+    assert np.abs(fitted.predict(12, y=y[:300])[0] - y[300:].to_numpy()).mean() < 0.15 * abs(size)
 
 
 def test_lumpy_demand_keeps_its_large_orders():
@@ -155,10 +155,9 @@ def test_a_covariate_that_hardly_varied_has_hardly_any_effect(fit, noise):
 def test_a_wild_covariate_barely_moves_a_forecast(fit, role, row):
     driver = frame(312, "y", seed=5, noise=1)
     y, spoiled = (wave() + 5 * driver)[:300], with_values(driver, {row: 999_999})
-    clean, wild = (
-        fit(y, n_epochs=None, **STARTED, **{role: x}).predict() for x in (driver, spoiled)
-    )
-    close(wild, clean, 2)  # Two seeds differ as much.
+    clean, wild = (fit(y, **STARTED, **{role: x}) for x in (driver, spoiled))
+    close(*(getattr(x.module.network.normaliser, role).deviation for x in (wild, clean)), 0.02)
+    close(wild.predict(), clean.predict(), 2)  # The noise is 5.
 
 
 def test_a_static_far_beyond_the_training_range_is_bounded(fit):

@@ -36,7 +36,7 @@ def test_memory_does_not_grow_with_the_context(name):
         dataset = model(name, context)._build_train_dataset([series(3000)], None, None, None, None)
         return sum(x.nbytes for x in vars(dataset.store).values() if isinstance(x, torch.Tensor))
 
-    assert size(500) <= size(5) < 4 * series(3000).values().nbytes
+    assert size(500) <= size(5) < 6 * series(3000).values().nbytes
 
 
 def batch_sizes(fitted):

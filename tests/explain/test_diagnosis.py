@@ -30,7 +30,9 @@ Y = series(500, "a")
 def test_a_healthy_model_draws_no_advice(fit, name):
     y = frame(500, "a")
     whole_period = {"moving_average": 6} if "moving_average" in config_fields(name) else {}
-    fitted = fit(y[:300], quantiles=(0.1, 0.5, 0.9), n_epochs=None, **whole_period)
+    fitted = fit(
+        y[:300], quantiles=(0.1, 0.5, 0.9), n_epochs=None, context=36, effort=1, **whole_period
+    )
     held_out = fitted.convert(y[300:], None, None, None)[0]
     report = diagnose(fitted.estimator, held_out[0] if isinstance(held_out, list) else held_out)
     assert (report.advice, report.period, report.lag) == ({}, 6, 0)
@@ -72,7 +74,7 @@ def test_a_random_walk_lags_and_is_flat_without_fault():
 
 
 def test_an_architecture_that_adds_nothing_to_the_seasonal_parts():
-    report = spoiled(lambda m: m.network.gain.zero_())
+    report = spoiled(lambda m: m.network.gain.zero_(), n_epochs=0)
     assert report.errors["without the architecture"] == pytest.approx(report.errors["model"])
     assert list(report.advice) == ["architecture"]
 

@@ -50,7 +50,7 @@ def test_a_forecast_from_any_token_reads_nothing_later(core, seasons):
 
 @pytest.mark.parametrize("seasons", [(), (12,), (24, 168)], ids=str)
 def test_units_and_padding_change_nothing(core, seasons):
-    y = some_series(seasons, 200)
+    y = some_series(seasons)
     expected = forecast(core, y, seasons)
     assert_close((forecast(core, 7 * y - 30, seasons) + 30) / 7, expected, atol=5e-3, rtol=5e-3)
     padded = torch.nn.functional.pad(y, (77, 0), value=torch.nan)

@@ -28,7 +28,7 @@ def surrounded(name, config, L=12, H=4):
         layer.initialise(x.flatten(0, 1))
     units.typical_deviation.fill_(1)
     units.least_change.fill_(1)
-    net.set_seasons([6])
+    net.set_seasons([min(L, 6)])
     return net, [*data, None, None, torch.arange(6)]
 
 
@@ -81,7 +81,7 @@ def test_shapes_are_static_and_nothing_is_read_back_from_the_device(name, base, 
     net, batch = surrounded(name, {**base, **change})
     output = net.to("meta")(*(x if x is None else x.to("meta") for x in batch)).output
     output.sum().backward()
-    assert output.shape == (6, 4, 2, 2)
+    assert output.shape == (6, 4, 2, 3)
 
 
 @variants
@@ -91,7 +91,7 @@ def test_any_lengths_and_bf16(name, base, change):
         with torch.autocast("cpu", torch.bfloat16):
             output = net(*batch).output
         output.sum().backward()
-        assert output.shape == (6, H, 2, 2)
+        assert output.shape == (6, H, 2, 3)
         assert all(p.grad is None or p.grad.isfinite().all() for p in net.parameters())
 
 

@@ -14,7 +14,18 @@ from sktime.performance_metrics.forecasting import MeanAbsoluteError
 from sktime.split import ExpandingWindowSplitter, SingleWindowSplitter, SlidingWindowSplitter
 from sktime.transformations.exponent import ExponentTransformer
 
-from tests.helpers import H, L, close, config_fields, forecaster, frame, model, panel, series
+from tests.helpers import (
+    STARTED,
+    H,
+    L,
+    close,
+    config_fields,
+    forecaster,
+    frame,
+    model,
+    panel,
+    series,
+)
 
 FH = [1, 2, 3, 4]
 
@@ -54,7 +65,7 @@ def test_evaluate(name, strategy, many):
     y, X = (panel([y, y + 9]), panel([X, X])) if many else (y, X)
     cv = ExpandingWindowSplitter(FH, initial_window=80, step_length=12)
     scores = evaluate(
-        forecaster(name), cv, y, X, strategy, MeanAbsoluteError(), error_score="raise"
+        forecaster(name, **STARTED), cv, y, X, strategy, MeanAbsoluteError(), error_score="raise"
     )
     assert len(scores) == 2
     assert scores["test_MeanAbsoluteError"].max() < 0.25
@@ -63,7 +74,7 @@ def test_evaluate(name, strategy, many):
 @pytest.mark.parametrize("backend", [None, "loky"])
 def test_grid_search(name, backend):
     search = ForecastingGridSearchCV(
-        forecaster(name),
+        forecaster(name, **STARTED),
         SingleWindowSplitter(FH),
         {"input_chunk_length": [1, L]},
         scoring=MeanAbsoluteError(),
@@ -144,7 +155,9 @@ def test_a_hierarchy_shares_one_network(name):
     ],
 )
 def test_default_lengths_follow_the_horizon_the_season_and_the_data(rows, period, fh, lengths):
-    fitted = forecaster("PatchTST", None, None).fit(frame(rows, period=period), fh=fh).model_
+    fitted = (
+        forecaster("SeasonalAttention", None, None).fit(frame(rows, period=period), fh=fh).model_
+    )
     assert (fitted.input_chunk_length, fitted.output_chunk_length) == lengths
 
 

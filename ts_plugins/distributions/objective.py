@@ -26,7 +26,7 @@ _MAE_WEIGHT = 0.5
 _SKEW_WEIGHT = 0.02
 # Beyond this many deviations, an error pulls the mean no harder.
 _WILD_ERROR = 20
-# That deviation is at least this share of the usual size of the series' changes.
+# A series' deviation is taken to be this share of the usual size of its changes.
 _CHANGE_SHARE = 0.4
 _SOFTPLUS_OF_ONE = math.log(math.e - 1)
 
@@ -237,11 +237,12 @@ def _per_size(forecast: Forecast, w: Windows, unit: Tensor) -> Tensor:
     """(B, 1, C): the factor from a loss's `unit` to one that only the past has set.
 
     A series' deviation is larger if a large sale is still to come, which would bias the mean low.
+    A skew is in units of the window's scale, so under this geometric mean the errors sum to zero.
     """
     if w.change is None:
         return reciprocal(forecast.scale)
     usual = _CHANGE_SHARE * w.change.unsqueeze(1) * reciprocal(unit)
-    return reciprocal(forecast.scale.maximum(usual))
+    return reciprocal((forecast.scale.maximum(usual) * usual).sqrt())
 
 
 def _in_quadrature(a: Tensor, b: Tensor) -> Tensor:

@@ -1,18 +1,22 @@
 """From a model and windows to point forecasts, sample paths and quantiles, for both hosts.
 
-A long forecast feeds only on its own point forecast, so that no path can inflate its own scale.
+A long forecast feeds only on its own point forecast, whose swings may not grow, and which
+returns to the series' mean as far as the training data did.
 Paths add errors to that: correlated within a chunk, and carried on from chunk to chunk as a linear
 forecast would carry them.
 """
 
+import itertools
+import math
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ..engine import Windows, roll_out, seeded
+from ..engine import Windows, one_chunk, roll_out, seeded
 from ..networks.layers.interpolation import ROUNDING, between_quantiles
+from ..networks.layers.normalisation import reciprocal
 from .forecaster import Forecaster
 from .objective import Objective
 
@@ -94,8 +98,36 @@ class Request:
     paths: int = 1
 
     def _roll(self, w: Windows) -> tuple[Tensor, Tensor]:
-        horizon = self.model.network.shapes.horizon
-        return roll_out(self.model.describe, w, horizon, self.steps, self.roll_size)
+        """The whole first chunk and the steps that were asked for, as `describe` gives them."""
+        network, objective = self.model.network, self.model.objective
+        forecast = network(**one_chunk(w, w.past_target, 0, network.shapes.horizon).inputs())
+        first = objective.describe(forecast)
+        if self.steps <= self.roll_size:
+            return first, first[:, : self.steps]
+        if w.mean is None or objective.units == "none":
+            return first, roll_out(self.model.describe, first, w, self.steps, self.roll_size)
+        # A wild value in the history may have moved its mean anywhere.
+        mean = w.mean.unsqueeze(1).clamp(
+            forecast.shift - forecast.scale, forecast.shift + forecast.scale
+        )
+
+        L, done = network.shapes.context, itertools.count(self.roll_size, self.roll_size)
+        newest = network.period * math.ceil(network.shapes.horizon / network.period)
+
+        def returning(later: Windows) -> Tensor:
+            """A network's smallest bias in level or amplitude would add up from chunk to chunk."""
+            f = network(**later.inputs())
+            chunk, context = objective.describe(f), f.shift + f.scale * f.inputs.past_target
+            grown = (f.scale * reciprocal(forecast.scale)).clamp(min=1)
+            point = f.shift + (chunk[..., 0] - f.shift) / grown
+            level = torch.cat([context, point], 1)[:, -newest:].mean(1, keepdim=True)
+            # The pull grows with the share of the context that is the forecast's own.
+            pull = network.reversion.share * min(next(done) / L, 1) * (level - mean)
+            return torch.cat(
+                [(point - pull).maximum(forecast.floor)[..., None], chunk[..., 1:]], -1
+            )
+
+        return first, roll_out(returning, first, w, self.steps, self.roll_size)
 
     def _floored(self, w: Windows, values: Tensor) -> Tensor:
         return values.maximum(self.model.floor(w).unsqueeze(-1).to(values))

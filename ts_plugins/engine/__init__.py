@@ -3,7 +3,7 @@
 from ._averaging import RunningAverage
 from ._devices import batch_capacity, explain_out_of_memory, has_native_bf16, seeded
 from ._replay import ReplayedStep, has_hooks
-from ._rollout import roll_out
+from ._rollout import one_chunk, roll_out
 from ._windows import Selection, Windows, WindowStore
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "explain_out_of_memory",
     "has_hooks",
     "has_native_bf16",
+    "one_chunk",
     "roll_out",
     "seeded",
 ]

@@ -8,7 +8,7 @@ from torch import Tensor
 from ._windows import Windows
 
 
-def _chunk(w: Windows, context: Tensor, start: int, horizon: int) -> Windows:
+def one_chunk(w: Windows, context: Tensor, start: int, horizon: int) -> Windows:
     """The one-chunk windows whose origin is `start` steps after that of `w`."""
     past, future, stop = w.past_covariates, w.future_covariates, start + context.shape[1]
     return w._replace(
@@ -20,17 +20,14 @@ def _chunk(w: Windows, context: Tensor, start: int, horizon: int) -> Windows:
 
 
 def roll_out(
-    forecast: Callable[[Windows], Tensor], w: Windows, horizon: int, n: int, roll_size: int
-) -> tuple[Tensor, Tensor]:
-    """Forecast a chunk, keep `roll_size` steps, append them to the context and repeat.
+    forecast: Callable[[Windows], Tensor], first: Tensor, w: Windows, n: int, roll_size: int
+) -> Tensor:
+    """Keep `roll_size` steps of a chunk, append them to the context, forecast and repeat.
 
     `forecast` gives a chunk's (B, H, C, K) numbers, of which the first is the value to append.
-    The result is the whole first chunk, and the (B, n, C, K) numbers that were kept.
+    The `first` chunk is given. The result is the (B, n, C, K) numbers that were kept.
     """
-    first = chunk = forecast(_chunk(w, w.past_target, 0, horizon))
-    if n <= roll_size:
-        return first, first[:, :n]
-    L = w.past_target.shape[1]
+    chunk, horizon, L = first, first.shape[1], w.past_target.shape[1]
     # Darts asks for covariates only as far as a chunk that ends at step n needs them.
     has_covariates = w.past_covariates is not None or w.future_covariates is not None
     last_start = max(n - horizon, 0) if has_covariates else n
@@ -38,8 +35,8 @@ def roll_out(
     while done < n:
         start = min(done, last_start)
         if done:
-            chunk = forecast(_chunk(w, history[:, start : start + L], start, horizon))
+            chunk = forecast(one_chunk(w, history[:, start : start + L], start, horizon))
         stop = n if start == last_start else min(start + roll_size, n)
         kept.append(chunk[:, done - start : stop - start])
         history[:, L + done : L + stop], done = kept[-1][..., 0], stop
-    return first, torch.cat(kept, 1)
+    return torch.cat(kept, 1)

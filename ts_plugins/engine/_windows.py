@@ -12,7 +12,7 @@ from torch import Tensor
 _SURELY_FITS = 2**24
 # The data may take this share of a GPU's free memory, and training needs the rest.
 _DEVICE_SHARE = 0.25
-_FOR_THE_LOSS = "future_target", "weight", "unit"
+_NOT_FOR_THE_NETWORK = "future_target", "mean", "weight", "unit"
 
 
 class Windows(NamedTuple):
@@ -27,12 +27,13 @@ class Windows(NamedTuple):
     phase: Tensor | None = None  # (B,)
     complete: bool = False  # True promises that there is no gap
     future_target: Tensor | None = None  # (B, H, C), in training only
+    mean: Tensor | None = None  # (B, C), the series' mean up to the origin
     weight: Tensor | None = None  # (B, H, 1 or C)
     unit: Tensor | None = None  # (B, 1, C), in which the loss is measured
 
     def inputs(self) -> dict[str, Any]:
-        """What a forecast may read, by name."""
-        return {name: x for name, x in self._asdict().items() if name not in _FOR_THE_LOSS}
+        """What a network may read, by name."""
+        return {name: x for name, x in self._asdict().items() if name not in _NOT_FOR_THE_NETWORK}
 
     def at_steps(self, steps: Tensor | slice) -> "Windows":
         """The same windows with only some steps of the targets that the loss reads."""
@@ -61,6 +62,7 @@ class WindowStore:
     series: Tensor  # (N,), each window's series
     change: Tensor  # (N, C)
     lowest: Tensor  # (N, C)
+    mean: Tensor  # (N, C)
     latest: Tensor | None  # (N, K), the last observation before each origin; None without gaps
     phase: Tensor | None  # (N,)
     static: Tensor | None  # (series, 1 or C, S)
@@ -127,6 +129,7 @@ class WindowStore:
             static_covariates=None if self.static is None else self.static[series],
             change=self.change[ids],
             lowest=self.lowest[ids],
+            mean=self.mean[ids],
             phase=None if self.phase is None else self.phase[ids],
             complete=self.complete,
             future_target=None if self.unit is None else role("target", L, None),

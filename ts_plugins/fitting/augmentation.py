@@ -23,7 +23,8 @@ _MOST_MIXED = 0.5
 _DRIFT = 0.3
 # A drift changes direction after this many seasons or horizons, whichever are longer.
 _DRIFT_CYCLES = 2
-# A context with more than this share of zeros is lumpy demand, which a blend would not resemble.
+# A context with more than this share of zeros is lumpy demand, which no changed or synthetic
+# window would resemble. It is left as it is.
 _MOST_ZEROS = 0.3
 
 # This share of the windows gets an event. Of those, these shares last for good and are outages.
@@ -69,7 +70,8 @@ def _with_targets(w: Windows, y: Tensor) -> Windows:
 
 
 def _is_lumpy(context: Tensor) -> Tensor:
-    zeros, seen = (x.sum(1, keepdim=True) for x in (context == 0, context.isfinite()))
+    """(B, 1, 1)."""
+    zeros, seen = (x.sum((1, 2), keepdim=True) for x in (context == 0, context.isfinite()))
     return zeros > _MOST_ZEROS * seen
 
 
@@ -82,7 +84,7 @@ def mixed_and_drifting(w: Windows, strength: float, period: int) -> Windows:
     whole, level = _whole(w), w.past_target.nanmean(1, keepdim=True)
     (B, T, C), L, lumpy = whole.shape, w.past_target.shape[1], _is_lumpy(w.past_target)
     y = (whole - level) * reciprocal(w.unit)
-    share = _MOST_MIXED * _chosen(y, _MIXED_SHARE * strength) * ~lumpy.any(2, keepdim=True)
+    share = _MOST_MIXED * _chosen(y, _MIXED_SHARE * strength) * ~lumpy
     y = (1 - share) * y + share * y.roll(1, 0).nan_to_num()
 
     knots = T // (_DRIFT_CYCLES * max(T - L, period)) + 2
@@ -108,7 +110,7 @@ def with_events(w: Windows, share: float, period: int, shift: int, units: str) -
     time = torch.arange(y.shape[1], device=y.device).unsqueeze(1)
     since = time + shift * (time >= L) - L + 1 + age.square() * min(_OLDEST_EVENT * season, L)
     lasts = (kind < _LASTING_SHARE) | (since < 1 + length * _LONGEST_EVENT * season)
-    on = (chosen < share) & (since >= 0) & lasts
+    on = (chosen < share) & ~_is_lumpy(w.past_target) & (since >= 0) & lasts
 
     low, high = _EVENT_SIZES
     factor = ((2 * size - 1).sign() * low + (2 * size - 1) * (high - low)).exp()
@@ -120,7 +122,6 @@ def with_events(w: Windows, share: float, period: int, shift: int, units: str) -
         # The zero is drawn, so that adding a constant to the data changes nothing in training.
         shallow, deep = map(math.log, _ZERO_DEPTHS)
         zero = (level - deviation * (shallow + depth * (deep - shallow)).exp()).nan_to_num()
-        zero = torch.where(_is_lumpy(w.past_target), 0, zero)
         changed = zero + (y - zero) * factor * (kind < 1 - _OUTAGE_SHARE)
     w = _with_targets(w, torch.where(on, changed, y))
     if w.unit is None:
@@ -137,7 +138,7 @@ def with_synthetic(w: Windows, pool: Tensor, share: float) -> Windows:
     """
     assert w.unit is not None
     y, L = _whole(w), w.past_target.shape[1]
-    (B, _, C), draws = y.shape, _chosen(y, share)
+    (B, _, C), draws = y.shape, _chosen(y, share) * ~_is_lumpy(w.past_target)
     drawn = pool[torch.randint(len(pool), (B, C), device=y.device)].mT.to(y.dtype)
     drawn = w.past_target.nanmean(1, keepdim=True) + w.unit * drawn
     gaps = torch.nn.functional.pad(w.past_target.isnan(), (0, 0, 0, y.shape[1] - L)) & (draws > 0.5)

@@ -9,7 +9,7 @@ from ..distributions.calibration import ErrorModel
 from ..networks import Surround
 from ..networks.layers.normalisation import bridge, reciprocal
 from .ridge import ridge
-from .windows import Sample, WindowSet, sample_size
+from .windows import Sample, WindowSet
 
 # It is solved on this many windows of single columns.
 WINDOWS = 2**15
@@ -30,8 +30,6 @@ _LEAST_SIZE = 0.1
 _WILD_HORIZON = 20
 # Where it only says how errors carry on, it is solved on this many windows, and this many steps.
 _FEW_WINDOWS, _FEW_STEPS = 2**12, 256
-# This many windows of single columns show whether series return to their mean.
-_REVERSION_WINDOWS = 2**13
 # The median absolute error of a normal distribution, in deviations.
 _NORMAL_MEDIAN_ERROR = 0.6745
 # A distribution that started narrower than this could hardly learn to widen.
@@ -102,25 +100,13 @@ def of_raw_values(weight: Tensor) -> Tensor:
     return weight + (1 - weight.sum(1, keepdim=True)) / weight.shape[1]
 
 
-def _carry_of(weight: Tensor, network: Surround, windows: WindowSet) -> Tensor:
+def _carry_of(weight: Tensor, network: Surround) -> Tensor:
     """How errors carry on: as under a linear map, less the share of a level that does not last.
 
     The map takes every change of level to last, but a stationary series returns to its past mean.
     """
-    L, store = max(int((weight != 0).any(0).sum()), 1), windows.store
-    drawn = windows.with_context(L).at_most(sample_size(network.shapes, _REVERSION_WINDOWS))
-    w = drawn.store.gather(torch.from_numpy(drawn.ids))
-    assert w.future_target is not None and w.unit is not None
-    past, rows = w.past_target.double(), store.rows[:, store.columns["target"]].double()
-    totals = pad(torch.stack([rows.nan_to_num(), rows.isfinite()]).cumsum(1), (0, 0, 1, 0))
-    origins = store.origins[drawn.ids]
-    total, count = totals[:, origins] - totals[:, origins - torch.from_numpy(drawn.room()[0])]
-    per_unit = reciprocal(w.unit[:, 0].double())
-    raised = (past.mean(1) - total / count) * per_unit
-    missed = (w.future_target.double() - weight[:, -L:].double() @ past).nanmean(1) * per_unit
-    known = (missed * raised).isfinite()
-    lost = -(missed * raised)[known].sum() / raised[known].square().sum()
-    return weight - pad(lost.nan_to_num().clamp(0, 1).expand(L) / L, (weight.shape[1] - L, 0))
+    read = (weight != 0).any(0)
+    return weight - float(network.reversion.share.mean()) * read / read.sum().clamp(min=1)
 
 
 @torch.no_grad()
@@ -132,7 +118,7 @@ def solve(network: Surround, errors: ErrorModel | None, data: WindowSet | Sample
     if weight is not None and network.linear_skip is not None:
         network.linear_skip.start.copy_(weight)
     if weight is not None and errors is not None:
-        errors.carry.copy_(weight if isinstance(data, Sample) else _carry_of(weight, network, data))
+        errors.carry.copy_(_carry_of(weight, network))
     return weight
 
 

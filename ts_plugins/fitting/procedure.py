@@ -26,7 +26,7 @@ from .periods import find_seasons
 from .windows import Sample, Split, WindowSet
 
 # The share of the epochs that leave the newest rows out, in a planned fit and in any other.
-_PLANNED_STAGE, _FIXED_STAGE = 0.5, 0.75
+_PLANNED_STAGE, _FIXED_STAGE = 0.5, 0.9
 # Fewer epochs than this learn nothing by heart, and so leave nothing out.
 _FEWEST_EPOCHS = 4
 
@@ -68,8 +68,8 @@ def learn_statistics(
     pooled = model.objective.units == "none"  # Columns of shares keep their own levels.
     statistics.set_target_statistics(network.normaliser, rows["target"], store, data, pooled)
     statistics.note_gaps(network.normaliser, data)
-    if (w := data.windows).change is not None and w.future_target is not None:
-        network.idle.initialise(w.past_target, w.future_target, w.change)
+    if store is not None:
+        statistics.learn_from_histories(network, data)
     return data
 
 

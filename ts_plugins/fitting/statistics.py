@@ -11,6 +11,7 @@ from ..networks.layers.normalisation import (
     reciprocal,
     running_change,
 )
+from ..networks.layers.reversion import level_of
 from ..networks.layers.wild_values import LEAST_REACH, wild_values
 from .windows import Sample
 
@@ -140,3 +141,13 @@ def note_gaps(normaliser: Normaliser, sample: Sample) -> None:
     for role, x in roles.items():
         if x is not None:
             getattr(normaliser, role).had_gaps |= x.isnan().flatten(0, 1).any(0)
+
+
+def learn_from_histories(network: Surround, sample: Sample) -> None:
+    """Learn what a window alone does not show: how idle series go on, and how levels return."""
+    w = sample.windows
+    assert w.future_target is not None and w.change is not None
+    assert w.mean is not None and w.unit is not None
+    network.idle.initialise(w.past_target, w.future_target, w.change)
+    level = level_of(w.past_target, network.period)
+    network.reversion.initialise(level, w.future_target, w.mean.unsqueeze(1), w.unit)

@@ -13,6 +13,7 @@ from ._surround_config import SurroundConfig
 from .layers import covariate_head
 from .layers.idle import Idle
 from .layers.missing import pattern_unknown, size_unknown
+from .layers.reversion import Reversion
 from .layers.smoothing import period_smoother
 from .layers.spread import Spread
 from .pretrained import PretrainedTransformer
@@ -77,7 +78,7 @@ class Surround(nn.Module):
         )
         by_window = options.use_reversible_instance_norm
         self.normaliser = Normaliser(shapes, self.recent, self.linear_reach, by_window)
-        self.idle = Idle(shapes)
+        self.idle, self.reversion = Idle(shapes), Reversion(shapes.targets)
 
         self.spread = None
         if compact and shapes.levels and not (options.step_head or self.config.is_pretrained):

@@ -42,13 +42,14 @@ def store_of(reading: Reading) -> WindowStore:
     read = sum(piece.read.size for role in pieces if role != "weight" for piece in pieces[role])
     if np.isfinite(rows[:, : columns.get("weight", slice(edges[-1], None)).start]).sum() < read:
         latest = np.hstack([_latest(reading, role) for role in pieces])
-    change, lowest = _so_far(reading)
+    change, lowest, mean = _so_far(reading)
     steps = np.concatenate(reading.origins)
     series = np.arange(len(zeros)).repeat([len(origins) for origins in reading.origins])
     floats = {
         "rows": rows,
         "change": change,
         "lowest": lowest,
+        "mean": mean,
         "latest": latest,
         "static": reading.statics,
         "unit": np.ones((len(zeros), 1, change.shape[1])) if reading.training else None,
@@ -86,23 +87,24 @@ def _phases(reading: Reading) -> np.ndarray | None:
     return np.array([position(s, reading.name(i)) for i, s in enumerate(reading.series)])
 
 
-def _so_far(reading: Reading) -> tuple[np.ndarray, np.ndarray]:
-    """(N, C) each: the running change and the lowest value of each series, at each origin."""
+def _so_far(reading: Reading) -> np.ndarray:
+    """(3, N, C): the running change, the lowest value and the mean of a series at each origin."""
     alike = defaultdict(list)  # Series with the same origins are handled as the columns of one.
     for index, origins in enumerate(reading.origins):
         alike[origins.tobytes()].append(index)
     targets, counts = reading.pieces["target"], np.array([len(o) for o in reading.origins])
     firsts = counts.cumsum() - counts
-    change, lowest = np.empty((2, counts.sum(), targets[0].values.shape[1]))
+    tables = np.empty((3, counts.sum(), targets[0].values.shape[1]))
     for numbers in alike.values():
         origins = reading.origins[numbers[0]]
         values = np.hstack([targets[i].values[: origins[-1]] for i in numbers], dtype=float)
         values[np.isinf(values)] = np.nan  # One that a window reads has been refused.
         windows = firsts[numbers] + np.arange(len(origins))[:, None]
-        running = running_change(torch.from_numpy(values)).numpy(), np.fmin.accumulate(values)
-        for table, each in zip((change, lowest), running, strict=True):
+        mean = np.nancumsum(values, 0) / np.isfinite(values).cumsum(0).clip(1)
+        running = running_change(torch.from_numpy(values)).numpy(), np.fmin.accumulate(values), mean
+        for table, each in zip(tables, running, strict=True):
             table[windows] = each[origins - 1].reshape(*windows.shape, -1)
-    return change, lowest
+    return tables
 
 
 def _latest(reading: Reading, role: str) -> np.ndarray:

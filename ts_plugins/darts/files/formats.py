@@ -92,7 +92,8 @@ def _from_format_2(module: Any, state: dict[str, Any]) -> None:
     # The floor of a window's scale was 3% of a range, and is 10% of a change.
     state["network.normaliser.least_change"] = 0.3 * state.pop("network.least_range")
     state["network.normaliser.reach"] = module.network.normaliser.reach
-    state |= module.network.idle.state_dict(prefix="network.idle.")
+    for name in ("idle", "reversion"):  # At their starting values, these do nothing.
+        state |= getattr(module.network, name).state_dict(prefix=f"network.{name}.")
     if "network.linear_skip.change" in state:  # It was stored divided by its learning rate's share.
         share = 0.005 if module.network.options.step_head else 0.1
         state["network.linear_skip.change"] = share * state["network.linear_skip.change"]

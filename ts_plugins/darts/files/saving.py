@@ -107,9 +107,10 @@ def restore(model: TorchForecastingModel) -> None:
     """Complete a model that has been given the state of `with_weights`, of any format."""
     check_format(version := vars(model).pop("format_version"))
     migrate_arguments(model, version)
-    model.trainer_params = on_this_machine(model.trainer_params)
-    if given := model.model_params.get("pl_trainer_kwargs"):
-        _seams.set_arguments(model, {"pl_trainer_kwargs": on_this_machine(given)})
+    trainer, given = model.trainer_params, model.model_params.get("pl_trainer_kwargs")
+    if given:
+        _seams.set_trainer(model, on_this_machine(given))
+    model.trainer_params = on_this_machine(trainer)
     if saved := vars(model).pop("module", None):
         arguments, weights = saved
         own = {k: x for k, x in model.pl_module_params.items() if k in ("loss_fn", "torch_metrics")}

@@ -1,0 +1,41 @@
+"""How a series returns to its mean, which a network cannot know from a window that it centres."""
+
+import torch
+from torch import Tensor, nn
+
+from .normalisation import observed_moments, reciprocal
+
+# Distances are cut off at this many units, so that a few windows cannot decide.
+_CUT = 5
+# The prior counts like this distance in each window. It is zero once the horizons' mean squared
+# distance from the series' mean is one part in this many.
+_PRIOR_DISTANCE, _STILL = 0.1, 4
+
+
+def level_of(context: Tensor, period: int) -> Tensor:
+    """(B, 1, C): the mean of the whole seasons in (B, L, C) contexts with gaps."""
+    return observed_moments(context[:, context.shape[1] % period :])[0]
+
+
+class Reversion(nn.Module):
+    """The `share` of a context's distance from its series' mean that the next chunk loses.
+
+    It is near 1 for stationary data, and 0 for a trend or a random walk.
+    """
+
+    share: Tensor
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.share = nn.Buffer(torch.zeros(columns))
+
+    def initialise(self, level: Tensor, horizons: Tensor, mean: Tensor, unit: Tensor) -> None:
+        """By regression on (n, H, C) horizons. The others are (n, 1, C)."""
+        moves = level - horizons.nanmean(1, keepdim=True), level - mean
+        lost, raised = ((x * reciprocal(unit)).clamp(-_CUT, _CUT) for x in moves)
+        known = lost.isfinite()
+        # Levels that hardly moved say little, but a series whose horizons stay put is stationary.
+        prior = (1 - _STILL * (lost - raised).square().nanmean(0)).clamp(min=0)
+        weight = _PRIOR_DISTANCE**2 * known.sum(0)
+        share = ((lost * raised).nansum(0) + weight * prior) / ((known * raised**2).sum(0) + weight)
+        self.share.copy_(share[0].nan_to_num().clamp(0, 1))
