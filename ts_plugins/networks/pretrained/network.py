@@ -126,7 +126,8 @@ class PretrainedTransformer(Network[PretrainedTransformerConfig]):
             outputs = self._outputs(x.folded() if self.folds > 1 else x, steps)
             quantiles, mean = (z.unflatten(0, (-1, self.folds)).transpose(1, 2) for z in outputs)
             if self.shapes.levels:
-                skew = mean - quantiles[..., LEVELS.index(0.5)]
+                # The mean's loss must not reach the median, which it would push away.
+                skew = mean - quantiles[..., LEVELS.index(0.5)].detach()
                 return Parts({"architecture": quantiles @ self.to_levels}, 0.0, skew)
         spread = quantiles[..., LEVELS.index(0.9), None] - quantiles[..., LEVELS.index(0.1), None]
         level = self.shapes.as_parameters(mean)
