@@ -43,7 +43,7 @@ class Stopwatch(pl.Callback):
         self.warm_up, self.block = warm_up, block
         self.marks: list[float] = []
 
-    def __deepcopy__(self, memo: dict) -> "Stopwatch":
+    def __deepcopy__(self, memo: dict) -> Stopwatch:
         return self  # neuralforecast copies its models.
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
@@ -83,7 +83,7 @@ def step(name: str, scale: float) -> Times:
     for peer in peers(name, Size()):
         try:
             halved.append(time(peer, precision="bf16-mixed"))
-        except (RuntimeError, TypeError, NotImplementedError):
+        except RuntimeError, TypeError, NotImplementedError:
             continue  # Their FFTs refuse bfloat16.
     return {**times, "peer in bf16": min(halved, default=np.nan)}
 

@@ -29,7 +29,7 @@ class Task:
         """The first row of each forecast."""
         return range(len(self.y) - self.windows * self.horizon, len(self.y), self.horizon)
 
-    def without_test_rows(self) -> "Task":
+    def without_test_rows(self) -> Task:
         """The same task on the rows before its test rows, for choosing settings."""
         y = self.y[: self.origins[0]]
         started = y[: -self.windows * self.horizon].notna().any()

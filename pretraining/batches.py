@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     effect: Tensor | None  # (B, L + H), a rough estimate, as a fit would make it
     truth: Tensor  # (B, O, h)
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(*(x if x is None else x.to(device) for x in self))
 
 

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from functools import partial
+from itertools import starmap
 from typing import Any, BinaryIO, Self
 
 import numpy as np
@@ -198,7 +199,7 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
         if self.use_static_covariates and first.static_covariates is not None:
             columns["static"] = list(map(str, first.static_covariates))
         layout = levels, H, self.loss == "mean", columns, first.dtype.name
-        lead, *others = map(network, range(1, self.n_members + 1), recipes(self.n_members))
+        lead, *others = starmap(network, enumerate(recipes(self.n_members), 1))
         extra = [
             (ExtraMember(f"{number} {type(m).__name__.removesuffix('Model')}", m, *layout), str(m))
             for number, m in enumerate(self.extra_members or (), self.n_members + 1)

@@ -1,7 +1,5 @@
 """The fitted members of an ensemble. They never change, and forecast in the fitted column order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self

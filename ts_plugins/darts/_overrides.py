@@ -6,6 +6,7 @@ here hands its step to a plain function.
 
 import copy
 import warnings
+from itertools import pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -229,7 +230,7 @@ class BlendModel(GlobalForecastingModel):
         query = Query(*data, _origins(bounds, stride))
         options = num_samples, parameters, when["show_warnings"], random_state
         values, windows = _blend.forecast(self, query, n, *options)
-        parts = list(map(slice, [0, *stops], stops))
+        parts = list(starmap(slice, pairwise([0, *stops])))
         if not last_points_only:
             forecasts = as_series(values, windows, self.likelihood if parameters else None)
             return [forecasts[part] for part in parts]

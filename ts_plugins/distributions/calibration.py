@@ -2,6 +2,7 @@
 the network's own widths miss them on unseen data."""
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ _MEMORY = 10.0
 def step_groups(horizon: int) -> list[slice]:
     """Stretches of the horizon that share one factor."""
     edges = np.unique(np.round(horizon * np.linspace(0, 1, _GROUPS + 1) ** 2).astype(int)).tolist()
-    return list(map(slice, edges, edges[1:]))
+    return list(starmap(slice, pairwise(edges)))
 
 
 class Scored(NamedTuple):

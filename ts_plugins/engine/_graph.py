@@ -3,11 +3,8 @@
 import gc
 from collections.abc import Callable
 from functools import cache
-from typing import Generic, TypeVar
 
 import torch
-
-T = TypeVar("T")
 
 
 @cache
@@ -16,7 +13,7 @@ def _capture_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-class Graph(Generic[T]):
+class Graph[T]:
     """Does `work` at the first call, captures it at the second, and replays it from then on.
 
     A replay returns the same tensors with new values. Only one graph may be in use at a time:

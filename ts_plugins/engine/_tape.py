@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-T = TypeVar("T")
 Kernel = Callable[[], Any]
 
 aten = torch.ops.aten
@@ -20,7 +19,7 @@ _COPIES = aten.clone.default, aten._to_copy.default
 _MOST_BYTES = 2**28
 
 
-class Tape(Generic[T]):
+class Tape[T]:
     """Does `work` at the first call, and repeats its kernels in the same memory at later ones.
 
     That spares the layers' Python, autograd, autocast and every view and allocation. Work that is
@@ -42,7 +41,7 @@ class Tape(Generic[T]):
         return result
 
 
-def _play(kernels: list[Kernel], result: T) -> T:
+def _play[T](kernels: list[Kernel], result: T) -> T:
     with torch.inference_mode():
         for kernel in kernels:
             kernel()

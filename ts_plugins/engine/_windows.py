@@ -35,13 +35,13 @@ class Windows(NamedTuple):
         """What a network may read, by name."""
         return {name: x for name, x in self._asdict().items() if name not in _NOT_FOR_THE_NETWORK}
 
-    def at_steps(self, steps: Tensor | slice) -> "Windows":
+    def at_steps(self, steps: Tensor | slice) -> Windows:
         """The same windows with only some steps of the targets that the loss reads."""
         scored = {"future_target": self.future_target, "weight": self.weight}
         parts: dict[str, Any] = {k: x[:, steps] for k, x in scored.items() if x is not None}
         return self._replace(**parts)
 
-    def map(self, function: Callable[[Tensor], Any]) -> "Windows":
+    def map(self, function: Callable[[Tensor], Any]) -> Windows:
         """Apply a function to each tensor."""
         return self._replace(
             **{k: function(x) for k, x in self._asdict().items() if isinstance(x, Tensor)}
@@ -69,12 +69,12 @@ class WindowStore:
     unit: Tensor | None  # (series, 1, C); None where the targets' future is not to be read
     partial: bool  # whether some windows reach beyond their series
     complete: bool  # whether no window has a gap
-    _placed: "WindowStore | None" = field(default=None, init=False)
+    _placed: WindowStore | None = field(default=None, init=False)
 
     def _tensors(self) -> dict[str, Tensor]:
         return {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
 
-    def near(self, device: torch.device) -> "WindowStore":
+    def near(self, device: torch.device) -> WindowStore:
         """A copy on `device`, kept until `release`. Data too large for it stays on the host."""
         if self._placed is None:
             tensors = self._tensors()

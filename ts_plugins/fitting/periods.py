@@ -130,7 +130,7 @@ def calendar_seasons(freq: pd.DateOffset | int) -> list[float]:
     start = pd.Timestamp("1900-01-01").as_unit("us") + freq
     try:
         step = (start + _STEPS_AVERAGED * freq - start) / _STEPS_AVERAGED
-    except (OverflowError, pd.errors.OutOfBoundsDatetime):  # Such steps are many years long.
+    except OverflowError, pd.errors.OutOfBoundsDatetime:  # Such steps are many years long.
         return []
     day, week, year = (cycle / step for cycle in _CALENDAR)
     # Opening hours have no whole number of their mean steps in a day, so only data shows theirs.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -75,7 +75,7 @@ class Inputs(NamedTuple):
         """(B, L, X + F): both kinds of time-varying covariate over the context."""
         return join(self.past_covariates, self.known(0, self.past_target.shape[1]))
 
-    def newest(self, steps: int) -> "Inputs":
+    def newest(self, steps: int) -> Inputs:
         """The same windows with only this many steps of context."""
         if not (start := self.past_target.shape[1] - steps):
             return self
@@ -83,7 +83,7 @@ class Inputs(NamedTuple):
         along_time = {k: x for k, x in self._asdict().items() if k not in timeless}
         return self._replace(**{k: x[:, start:] for k, x in along_time.items() if x is not None})
 
-    def folded(self) -> "Inputs":
+    def folded(self) -> Inputs:
         """The same windows with one target each: B becomes B C, and C becomes 1."""
         C = self.past_target.shape[-1]
 
@@ -150,10 +150,7 @@ class NetworkConfig:
         check_fields(self)
 
 
-Config = TypeVar("Config", bound=NetworkConfig)
-
-
-class Network(nn.Module, Generic[Config]):
+class Network[Config: NetworkConfig](nn.Module):
     """An architecture: normalised :class:`Inputs` in, a (B, H, C, P) forecast out.
 
     A subclass names its `config_class`, builds its layers from `self.shapes` and `self.config`,

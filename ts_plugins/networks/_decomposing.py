@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -32,9 +31,6 @@ class DecomposingConfig(LabelConfig):
     def trend_kernels(self) -> int | Sequence[int]:
         """The lengths of the moving averages."""
         raise NotImplementedError
-
-
-Config = TypeVar("Config", bound=DecomposingConfig)
 
 
 class DecomposingLayer(nn.Module):
@@ -76,7 +72,7 @@ class Embedding(nn.Module):
         return tokens if self.scale is None else tokens * (1 + self.scale(static_row(x)))
 
 
-class DecomposingNetwork(Network[Config]):
+class DecomposingNetwork[Config: DecomposingConfig](Network[Config]):
     """Refines a seasonal seed layer by layer, and accumulates the trends that it sheds."""
 
     def __init__(self, shapes: Shapes, config: Config | None, encoder_trend: bool = False) -> None:

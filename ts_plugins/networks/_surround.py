@@ -40,7 +40,7 @@ class Forecast(NamedTuple):
     inputs: Inputs | None = None
     terms: dict[str, Tensor] | None = None  # (B, h, C, locations or more): what each part added
 
-    def at_steps(self, steps: slice) -> "Forecast":
+    def at_steps(self, steps: slice) -> Forecast:
         """Some steps of a whole forecast, without what no loss reads."""
         width = self.width
         if isinstance(width, Tensor) and width.shape[1] > 1:

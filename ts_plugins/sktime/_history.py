@@ -30,7 +30,7 @@ class History:
     @classmethod
     def start(
         cls, y: pd.DataFrame, X: pd.DataFrame | None, past: Any, static: Any, freq: Any
-    ) -> "History":
+    ) -> History:
         """The history of a fit. Columns neither `past` nor `static` are known in advance."""
         _check_rows(y, "`y`")
         X = None if X is None or X.columns.empty else X.copy()
@@ -42,12 +42,12 @@ class History:
             _check_rows(X, "`X`")
         return cls(infer_grid(y.index, freq), y.copy(), X, roles, text, last_rows(y.index))
 
-    def merged(self, y: pd.DataFrame | None, X: pd.DataFrame | None) -> "History":
+    def merged(self, y: pd.DataFrame | None, X: pd.DataFrame | None) -> History:
         """This history with more rows. The members of `y` continue from their last row in it."""
         history = self if y is None else self._with_y(y)
         return history if X is None or X.columns.empty else history._with_X(X)
 
-    def _with_y(self, y: pd.DataFrame) -> "History":
+    def _with_y(self, y: pd.DataFrame) -> History:
         _check_rows(y, "`y`")
         _check_same_targets(list(self.y.columns), list(y.columns))
         y = self._indexed_alike(_like(self.y, y, "`y`"))
@@ -57,14 +57,14 @@ class History:
         refuse_strays(self.grid, timeline, len(self.y))
         return replace(self, y=both).moved_to(y.index)
 
-    def moved_to(self, rows: pd.Index) -> "History":
+    def moved_to(self, rows: pd.Index) -> History:
         """This history, with the members of these rows continuing from their last one."""
         moved = last_rows(self._indexed_alike(pd.DataFrame(index=rows)).index)
         cutoffs = last_rows(self.cutoffs.append(moved))
         # As in sktime, rows that have all the members also set their order.
         return replace(self, cutoffs=moved if len(moved) == len(cutoffs) else cutoffs)
 
-    def _with_X(self, X: pd.DataFrame) -> "History":
+    def _with_X(self, X: pd.DataFrame) -> History:
         if self.X is None:
             raise ValueError("The forecaster is fitted without `X`. Leave it out, or fit with it.")
         X = X.set_axis(as_spelled_in(list(self.X.columns), list(X.columns)), axis=1)

@@ -133,7 +133,7 @@ class TrainingWindows(_Indexed, TorchTrainingDataset):
         other.switch_to(windows)
         return other
 
-    def to_validate(self, training: "TrainingWindows") -> "TrainingWindows":
+    def to_validate(self, training: TrainingWindows) -> TrainingWindows:
         """These series, read like the `training` ones, with only whole windows if they have any.
 
         The first rows of a validation series are usually its context, which training has seen.

@@ -28,9 +28,7 @@ class Schema:
     step: int | str | None
 
     @classmethod
-    def of(
-        cls, given: dict[str, Sequence[TimeSeries]], use_statics: bool, cyclic: bool
-    ) -> "Schema":
+    def of(cls, given: dict[str, Sequence[TimeSeries]], use_statics: bool, cyclic: bool) -> Schema:
         """The layout of the first series and its covariates. All show which statics are text."""
         roles = {role: each[0] for role, each in given.items() if role != "weight"}
         target = roles["target"]
@@ -100,7 +98,7 @@ class Schema:
             try:
                 text = column in self.text_statics
                 values = np.array([text_vector(v) if text else [float(v)] for v in levels])
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 values = np.array([[np.nan]])
             if not np.isfinite(values).all():
                 raise ValueError(

@@ -43,7 +43,7 @@ def _check_intact(content: bytes, path: object) -> None:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             intact = archive.testzip() is None
-    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
+    except zipfile.BadZipFile, EOFError, ValueError, NotImplementedError:
         intact = False
     if not intact:
         raise ValueError(f"{path} is damaged, or is not a saved model. Save it again.")

@@ -1,7 +1,5 @@
 """Training the members of an ensemble, in turn or side by side."""
 
-from __future__ import annotations
-
 import copy
 import time
 import traceback

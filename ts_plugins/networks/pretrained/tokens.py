@@ -44,7 +44,7 @@ class Summary(NamedTuple):
     levels: Tensor  # (B, T, LEVELS)
     slopes: Tensor  # (B, T, SLOPES), by step
 
-    def newest(self, tokens: int) -> "Summary":
+    def newest(self, tokens: int) -> Summary:
         """The same at only the newest tokens."""
         return Summary(*(x[:, -tokens:] for x in self))
 
