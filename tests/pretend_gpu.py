@@ -61,6 +61,8 @@ class PretendGPU(TorchFunctionMode):
         idle = "set_rng_state", "set_rng_state_all", "empty_cache", "synchronize", "_lazy_init"
         for name, answer in (answers | dict.fromkeys(idle)).items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+        # A CUDA build of PyTorch would ask the driver, where a CPU build has no accelerator.
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: self.current)
         monkeypatch.setattr(torch.cuda, "set_device", self.set_device)
         monkeypatch.setattr(torch.cuda, "default_generators", generators)

@@ -82,7 +82,6 @@ SKTIME = [
     (_format_moving_cutoff_predictions, "y_preds cutoffs"),
 ]
 PYTORCH = [
-    (torch.cpu._is_avx512_bf16_supported, ""),
     (torch.nn.Module._load_from_state_dict, "state_dict prefix"),
     (TorchDispatchMode.__torch_dispatch__, "func types args kwargs"),
     (tree_leaves, "tree"),

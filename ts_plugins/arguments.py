@@ -29,6 +29,15 @@ def _is(value: Any, kind: type) -> bool:
 
 Positive = Annotated[int, Rule("an integer of at least 1", lambda v: _is(v, Integral) and v >= 1)]
 Count = Annotated[int, Rule("an integer of at least 0", lambda v: _is(v, Integral) and v >= 0)]
+# Of a horizon, a chunk or a sample. A year of minutes has about half as many steps.
+LONGEST = 10**6
+Length = Annotated[
+    int,
+    Rule(
+        f"an integer of at least 1 and at most {LONGEST:,}",
+        lambda v: _is(v, Integral) and 1 <= v <= LONGEST,
+    ),
+]
 Rate = Annotated[float, Rule("a number in [0, 1)", lambda v: _is(v, Real) and 0 <= v < 1)]
 Fraction = Annotated[float, Rule("a number in (0, 1)", lambda v: _is(v, Real) and 0 < v < 1)]
 Magnitude = Annotated[float, Rule("a number above 0", lambda v: _is(v, Real) and 0 < v < np.inf)]

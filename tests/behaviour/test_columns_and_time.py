@@ -252,6 +252,7 @@ def test_each_chunk_of_a_long_forecast_gets_its_own_covariates_and_phase(name, m
         {"past_covariates": series(99, "p", 1), "future_covariates": series(99, "u", 2)},
     )
     fitted = model(name, **cycle).fit(y, **given)
+    fitted.model.network.effects.set_extra_state({})  # Their unit would follow the longer history.
     gather = WindowStore.gather  # Without the series' mean, later chunks are not pulled towards it.
     monkeypatch.setattr(WindowStore, "gather", lambda *x: gather(*x)._replace(mean=None))
     forecast = fitted.predict(3 * H, roll_size=2, show_warnings=False)

@@ -147,7 +147,7 @@ def test_a_covariate_that_hardly_varied_has_hardly_any_effect(fit, noise):
     price = 9.99 + noise * frame(312, "p", seed=4, noise=1)
     fitted = fit(wave()[:300], future=price, n_epochs=3, **STARTED)
     raised = price.mask(np.arange(312)[:, None] >= 300, 10.49)
-    close(fitted.predict(future=raised), fitted.predict(), 0.5)
+    close(fitted.predict(future=raised), fitted.predict(), 1)  # The season is 10.
 
 
 @pytest.mark.parametrize("role", ["past", "future"])

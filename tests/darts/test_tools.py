@@ -195,7 +195,7 @@ def test_hierarchical_reconciliation(name):
 
 
 def test_shap_values_add_up_to_the_forecast(name):
-    y, known = series(40, "a").with_static_covariates(frame(1, "s")), series(50, "u")
+    y, known = series(40, "a").with_static_covariates(frame(1, "s")), series(50, "u", 1)
     fitted = model(name, 3, 2).fit(y, future_covariates=known)
     result = ShapExplainer(fitted, background_num_samples=10).explain(
         y[-8:], foreground_future_covariates=known

@@ -37,6 +37,7 @@ def test_fast_equals_stock(name, shift):
     fast = model(name, output_chunk_shift=shift, n_epochs=0, augmentation=False).fit(
         y, past, future
     )
+    fast.model.network.effects.set_extra_state({})  # Their unit comes from before a window.
     stock = copy.deepcopy(fast)
     lengths = {"input_chunk_length": L, "output_chunk_length": H, "output_chunk_shift": shift}
     fast.fit_from_dataset(

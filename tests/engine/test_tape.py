@@ -1,6 +1,7 @@
 """A tape gives what the work would give, on whatever its inputs hold by then."""
 
 import gc
+import sys
 import weakref
 from functools import partial
 from unittest import mock
@@ -50,6 +51,15 @@ def test_a_tape_gives_what_the_work_gives(build):
     (taped, runs), (expected, _) = steps(build, _tape.Tape), steps(build, lambda work: work)
     torch.testing.assert_close(taped, expected, rtol=0, atol=0)
     assert runs == 1
+
+
+def test_a_step_is_left_to_the_caller_if_pytorch_moves_a_private_name(monkeypatch):
+    monkeypatch.delitem(sys.modules, _tape.__name__)
+    monkeypatch.delattr("torch.utils._python_dispatch.TorchDispatchMode")
+    layer = nn.Linear(1, 1)
+    step = ReplayedStep(layer, lambda ids: layer(ids.float()).sum(), 1)
+    with pytest.warns(UserWarning, match="goes on eagerly"):
+        assert step(torch.arange(1)) is None
 
 
 def test_large_work_is_not_kept(monkeypatch):

@@ -124,8 +124,9 @@ def test_intervals_cover_and_paths_follow_them():
 def test_columns_covariates_and_counts_are_treated_as_by_a_single_model():
     rng = np.random.default_rng(0)
     X = frame(210, "uv", noise=5)
-    y = TimeSeries.from_dataframe(frame(200) * 0 + rng.poisson([0.3, 30], (200, 2)))
-    extra = LinearRegressionModel(6, lags_future_covariates=[0], output_chunk_length=H)
+    means = np.c_[np.full(200, 0.3), 60 + 2 * X["u"][1:201]]  # Only the extra member looks ahead.
+    y = TimeSeries.from_dataframe(frame(200) * 0 + rng.poisson(means))
+    extra = LinearRegressionModel(6, lags_future_covariates=[1, 2, 3, 4], output_chunk_length=H)
     model = ensemble(likelihood=QuantileRegression(LEVELS), extra_members=[extra])
     model.fit(y, future_covariates=TimeSeries.from_dataframe(X))
     assert model.leaderboard_.loc["3 LinearRegression", "weight"] > 0
@@ -137,9 +138,9 @@ def test_columns_covariates_and_counts_are_treated_as_by_a_single_model():
 
 def test_an_extra_member_gets_the_weight_that_it_earns():
     X = frame(310, "u", noise=5)
-    y = TimeSeries.from_dataframe(X[:300] + frame(300, "u", seed=1) / 100)
+    y = TimeSeries.from_dataframe(X.shift(-1)[:300] + frame(300, "u", seed=1) / 100)
     extra = [
-        LinearRegressionModel(2, lags_future_covariates=[0], output_chunk_length=1),
+        LinearRegressionModel(2, lags_future_covariates=[1], output_chunk_length=1),
         GlobalNaiveAggregate(8, H, agg_fn="sum", pl_trainer_kwargs=TRAINER),
     ]
     model = ensemble(extra_members=extra).fit(y, future_covariates=TimeSeries.from_dataframe(X))

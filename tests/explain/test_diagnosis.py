@@ -37,7 +37,7 @@ def test_a_healthy_model_draws_no_advice(fit, name):
     report = diagnose(fitted.estimator, held_out[0] if isinstance(held_out, list) else held_out)
     assert (report.advice, report.period, report.lag) == ({}, 6, 0)
     assert report.errors["model"] < report.errors["seasonal naive"] < report.errors["last value"]
-    assert report.coverage == pytest.approx((0.8, 0.8), abs=0.1)
+    assert report.coverage == pytest.approx(0.8, abs=0.1)
     assert str(report).endswith("No fault found.")
 
 
@@ -160,7 +160,7 @@ def test_intervals_that_fail_at_one_step():
 
 def test_the_scored_rows_do_not_recalibrate_the_intervals():
     fitted = forecaster("SeasonalAttention", quantiles=(0.1, 0.9)).fit(frame(300, "a"))
-    assert diagnose(fitted, frame(500, "a", noise=0.5)[300:]).coverage[1] < 0.5
+    assert diagnose(fitted, frame(500, "a", noise=0.5)[300:]).coverage < 0.5
 
 
 def test_a_bias():
@@ -195,7 +195,7 @@ def test_a_panel_gets_one_table_with_the_worst_member_first():
     frames[1] += 0.5 * (-1.0) ** np.arange(260)[:, None]
     report = diagnose(fitted, panel([y[200:] for y in frames]))
     assert (report.members.index[0], len(report.members), report.member) == (1, 3, 0)
-    close(report.members.loc[0, ["MAE", "coverage"]], [report.errors["model"], report.coverage[1]])
+    close(report.members.loc[0, ["MAE", "coverage"]], [report.errors["model"], report.coverage])
     assert str(report).startswith("The worst of 3 members")
 
 

@@ -124,10 +124,10 @@ def test_attention_finds_the_column_that_leads():
     assert attention.loc["follower"].idxmax() == "leader"
 
 
-def test_a_promotion_is_credited_to_the_covariate_head():
+def test_a_promotion_is_credited_to_the_effects():
     promotion = (frame(340, "u", seed=1, noise=100) > 110).astype(float)
     promotion.iloc[336:] = [[0], [0], [1], [0]]
     y = frame(340, "a") + 4 * promotion.to_numpy()
     fitted = forecaster("PatchTST", n_epochs=10, learning_rate=0.01).fit(y[:336], promotion[:336])
-    head = explain(fitted, X=promotion[336:]).contributions["covariate_head"]
-    assert head.iloc[2] - head.drop(head.index[2]).max() > 2
+    effects = explain(fitted, X=promotion[336:]).contributions["effects"]
+    close(effects - effects.iloc[0], [0, 0, 4, 0], 0.3)

@@ -14,7 +14,7 @@ import torch
 from darts.models.forecasting.torch_forecasting_model import DEFAULT_DARTS_FOLDER
 from darts.utils.serialization import add_safe_globals
 
-from ..arguments import Count, Positive, Rule, check, document, plain, values_of
+from ..arguments import Count, Length, Rule, check, document, plain, values_of
 from ..distributions.likelihoods import FAMILIES
 from ..engine import explain_out_of_memory
 from ..fitting.config import PAPER_TRAINING, USUAL_BATCH_SIZE, TrainingConfig
@@ -43,7 +43,8 @@ class SingleModel(TorchModel, SeriesConfig, TrainingConfig, NetworkConfig):
     architecture: ClassVar[type[Network] | None]
     # The parts of `SurroundConfig` that a model has by its nature, and not as arguments.
     fixed_options: ClassVar[dict[str, Any]] = {}
-    length_rule: ClassVar[Any] = Positive
+    length_rule: ClassVar[Any] = Length
+    reads_calendar: ClassVar[bool] = True
 
     trained_marks = NO_FINGERPRINTS  # By these, `diagnose` knows which rows not to score.
     compact_outputs = True  # Weights of the first two formats give each quantile its own output.
@@ -120,9 +121,10 @@ class SingleModel(TorchModel, SeriesConfig, TrainingConfig, NetworkConfig):
     # Forecasting. Darts keeps a call's horizon and samples on the module, so threads take turns.
 
     @wraps(TorchModel.predict)
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, n: int, *args: Any, **kwargs: Any) -> Any:
+        check("n", n, Length)
         with lock_of(self):
-            return self._unseeded_predict(*args, **kwargs)
+            return self._unseeded_predict(n, *args, **kwargs)
 
     @wraps(TorchModel.predict_from_dataset)
     def predict_from_dataset(
@@ -204,6 +206,7 @@ class NetworkModel(SingleModel, SurroundConfig, DartsKeywords):
     """
 
     architecture: ClassVar[type[Network]]
+    reads_calendar = False
 
     @classmethod
     def paper(cls, input_chunk_length: int, output_chunk_length: int, **changes: Any) -> Self:

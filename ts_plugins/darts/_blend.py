@@ -11,7 +11,7 @@ from darts.models.forecasting.forecasting_model import GlobalForecastingModel
 from darts.utils.serialization import add_safe_globals
 from torch import Tensor
 
-from ..arguments import Positive, check
+from ..arguments import Length, check
 from ..distributions.blending import Truth, blend_width_losses, blended, choose_weights, widened
 from ..distributions.calibration import FACTORS, HALF_TRUST, best_factors, remembered, step_groups
 from ..distributions.evidence import trust
@@ -96,6 +96,11 @@ class BlendPredictor:
         self.blend: Blend = model.blend_
         self.lead = Predictor(self.blend.lead.model)
 
+    @property
+    def relative_covariates(self) -> np.ndarray:
+        """Those of the leading network."""
+        return self.lead.relative_covariates
+
     def windows(self, query: Query, n: int) -> InferenceWindows:
         """The query's windows as the leading network reads them, for forecasts of `n` steps."""
         query = completed(self.model, query, n)
@@ -130,6 +135,7 @@ class BlendPredictor:
     def samples(self, windows: InferenceWindows, n: int, count: int) -> np.ndarray:
         """(N, n, C, count): paths with the blend's quantiles, correlated like the lead's."""
         H, total = self.model.output_chunk_length, max(count, _FEWEST_PATHS)
+        windows.share_shocks(self.lead.network.seasons)
         paths = self.lead.map(windows, Request(self.lead.forecaster, n, H, total).samples, total)
         return self._at_scores(windows, n, reordered_like(paths, count))
 
@@ -158,7 +164,8 @@ def forecast(
     random_state: int | None,
 ) -> tuple[np.ndarray, InferenceWindows]:
     """(N, n, columns, samples): what Darts' `predict` asks of an ensemble, and its windows."""
-    check("num_samples", num_samples, Positive)
+    check("n", n, Length)
+    check("num_samples", num_samples, Length)
     predictor = BlendPredictor(model)
     windows = predictor.windows(query, n)
     data = query.series, windows.query.past, windows.query.future

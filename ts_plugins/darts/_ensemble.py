@@ -21,7 +21,7 @@ from darts.utils.serialization import add_safe_globals
 from darts.utils.ts_utils import seq2series, series2seq
 from sklearn.utils import check_random_state
 
-from ..arguments import Count, Positive, Rule, check, check_fields, document, plain
+from ..arguments import Count, Length, Rule, check, check_fields, document, plain
 from ..distributions.blending import median_of
 from ..fitting import lengths
 from ..fitting.portfolio import EnsembleConfig, Recipe, recipes
@@ -42,8 +42,8 @@ from .training import jobs
 # The members of a point forecast train on these, so that they are weighed in the same way.
 _DECILES = [round(0.1 * i, 1) for i in range(1, 10)]
 _RULES = {
-    "output_chunk_length": Positive,
-    "input_chunk_length": Positive | None,
+    "output_chunk_length": Length,
+    "input_chunk_length": Length | None,
     "output_chunk_shift": Count,
     "likelihood": Rule(
         "None or a `QuantileRegression` with several levels",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .. import networks
-from ..arguments import Positive
+from ..arguments import Length
 from ._arguments import DartsKeywords, OptionalLengths
 from ._base import NetworkModel, SingleModel
 
@@ -189,7 +189,7 @@ class PretrainedTransformerModel(
     """
 
     architecture = networks.PretrainedTransformer
-    length_rule = Positive | None
+    length_rule = Length | None
 
     @property
     def min_input_chunk_length(self) -> int:

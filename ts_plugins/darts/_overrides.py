@@ -22,6 +22,7 @@ from darts.utils.historical_forecasts.optimized_historical_forecasts_torch impor
 )
 from darts.utils.timeseries_generation import _build_forecast_series_from_schema
 
+from ..arguments import Length, check
 from . import _blend, _seams
 from ._module import ForecastModule, new_module
 from ._seams import Several
@@ -111,6 +112,7 @@ class TorchModel(MixedCovariatesTorchModel):
         return inference_windows(self, query, n)
 
     def _setup_for_predict(self, n: int, dataset: Any, **request: Any) -> dict[str, Any]:
+        check("num_samples", request["num_samples"], Length)
         last_fit = self.trainer  # Darts would replace it, and it holds the fit's metrics.
         run = super()._setup_for_predict(n, dataset, **routes.arrange(self, dataset, request))
         self.trainer = last_fit

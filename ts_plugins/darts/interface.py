@@ -6,6 +6,7 @@ from ._ensemble import AutoEnsembleModel
 from ._members import ExtraMember, Member, NetworkMember, in_order
 from .data.datasets import InferenceWindows
 from .data.query import Query
+from .data.reading import Reading
 from .data.schema import NAME_KEY
 from .inference.predictor import Predictor
 
@@ -20,6 +21,7 @@ __all__ = [
     "NetworkModel",
     "Predictor",
     "Query",
+    "Reading",
     "SingleModel",
     "in_order",
     "predictor_of",

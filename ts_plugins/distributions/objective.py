@@ -13,7 +13,7 @@ from .calibration import ErrorModel, best_factors
 from .likelihoods import Family, Likelihood, family_of, pinball
 
 # Stands in for zero where a value must be positive.
-_TINY = 1e-20
+TINY = 1e-20
 # A spread is at least this share of the starting error, and this share of a positive level.
 _LEAST_SPREAD, _LEAST_RELATIVE_SPREAD = 1e-3, 1e-6
 # A positive level bends away from zero within this share of the window's scale, and stays above
@@ -115,10 +115,10 @@ class Objective(nn.Module):
         if added is not None:
             spread = _in_quadrature(spread, added[..., None])
         if self.units != "location":
-            bend = (_BEND * scale).clamp(min=_TINY)
+            bend = (_BEND * scale).clamp(min=TINY)
             level = level.relu() + bend * (softplus(-level.abs() / bend) + _LEAST_LEVEL)
             spread = spread.maximum(_LEAST_RELATIVE_SPREAD * level)
-        return torch.cat([level, spread.clamp(min=_TINY)], -1)[..., : z.shape[-1]]
+        return torch.cat([level, spread.clamp(min=TINY)], -1)[..., : z.shape[-1]]
 
     def raw(self, shape: Tensor) -> Tensor:
         """The outputs that Darts' likelihood expects for distributions of this shape."""
@@ -127,10 +127,11 @@ class Objective(nn.Module):
 
     def forward(self, forecast: Forecast) -> Tensor:
         """(B, h, C, P): the raw outputs as training sees them."""
-        return self.raw(self._shape(forecast))
+        return self.raw(self._shape(forecast.of_series()))
 
     def shape(self, forecast: Forecast) -> Tensor:
         """(B, H, C, P): the forecast as users get it, calibrated and above its floor."""
+        forecast = forecast.of_series()
         shape = self._shape(forecast, self.widening, forecast.added_deviation)
         if self.likelihood is None:
             shape = self._centre(forecast, shape).unsqueeze(-1)
@@ -141,7 +142,7 @@ class Objective(nn.Module):
 
     def describe(self, forecast: Forecast) -> Tensor:
         """(B, H, C, 1 + P): the point forecast, and then the `shape`."""
-        shape = self.shape(forecast)
+        shape = self.shape(forecast := forecast.of_series())
         if self.likelihood is None:
             point = shape[..., 0]
         elif self.has_quantiles:
@@ -180,7 +181,7 @@ class Objective(nn.Module):
 
         With `skew`, it includes the squared error of the mean, which only training needs.
         """
-        target, weight = w.future_target, w.weight
+        forecast, target, weight = forecast.of_series(), w.future_target, w.weight
         assert target is not None
         usable = None if w.complete else observed(w)
         # Priors are given in the data's units, so their loss cannot be rescaled.
@@ -202,7 +203,7 @@ class Objective(nn.Module):
             if self.likelihood and self.likelihood.name == "dirichlet":
                 usable, filler = usable.all(-1, keepdim=True), 1 / target.shape[-1]
             target = torch.where(usable, target, filler)
-            share = usable / usable.to(target.dtype).mean().clamp(min=_TINY)
+            share = usable / usable.to(target.dtype).mean().clamp(min=TINY)
             weight = share if weight is None else weight * share
         output = self.raw(self._shape(forecast, widening))
         robust = forecast.skew is not None and self.point_loss == "mean" and self.measures_errors

@@ -2,23 +2,27 @@
 
 A long forecast feeds only on its own point forecast, whose swings may not grow, and which
 returns to the series' mean as far as the training data did.
-Paths add errors to that: correlated within a chunk, and carried on from chunk to chunk as a linear
-forecast would carry them.
+Paths add errors to that: correlated within a chunk and between series, and carried on from chunk to
+chunk as a linear forecast would carry them.
 """
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..engine import Windows, one_chunk, roll_out, seeded
+from ..networks import Forecast
 from ..networks.layers.interpolation import ROUNDING, between_quantiles
 from ..networks.layers.normalisation import reciprocal
+from .dependence import with_shared_shocks
 from .forecaster import Forecaster
-from .objective import Objective
+from .objective import TINY, Objective
 
 # A distribution is sampled by rank among at least this many draws.
 _FEWEST_DRAWS = 16
@@ -46,42 +50,56 @@ def _draw(objective: Objective, shape: Tensor, scores: Tensor) -> Tensor:
     return pool.sort().values.gather(-1, ranks.expand(*pool.shape[:-1], -1))
 
 
-def _sample(
-    objective: Objective, first: Tensor, rolled: Tensor, count: int, shared: bool = False
-) -> Tensor:
-    """(B, n, C, count): paths around a roll-out. With `shared`, all series have the same scores."""
-    errors, (B, H, C, _), n = objective.errors, first.shape, rolled.shape[1]
+class Rolled(NamedTuple):
+    """A roll-out, as `describe` gives its steps."""
+
+    first: Tensor  # (B, H, C, 1 + P), the first chunk without the `factor`
+    steps: Tensor  # (B, n, C, 1 + P)
+    factor: Tensor  # (B, n, C), that of the effects
+
+
+def _sample(objective: Objective, rolled: Rolled, count: int, w: Windows | None) -> Tensor:
+    """(B, n, C, count): paths around the roll-out of `w`, or else with the same scores for all."""
+    first, errors = rolled.first, objective.errors
+    (B, H, C, _), n = first.shape, rolled.steps.shape[1]
     assert errors is not None
     paths: list[Tensor] = []
     missed = first.new_zeros(B, errors.carry.shape[1], C, count)  # Each path less the forecast.
     for start in range(0, n, H):
-        ahead = rolled[:, start : start + H]
+        ahead, factor = (x[:, start : start + H] for x in (rolled.steps, rolled.factor))
         h = ahead.shape[1]
-        scores = torch.randn(*((1, h, 1) if shared else (B, h, C)), count, device=first.device)
+        scores = torch.randn(*((B, h, C) if w else (1, h, 1)), count, device=first.device)
+        if w and w.loadings is not None and w.shock_seed is not None:
+            scores = with_shared_shocks(scores, w.loadings, w.shock_seed + start)
         scores = torch.einsum("gh,bhcs->bgcs", errors.mixing[:h, :h], scores.to(errors.mixing))
         if objective.units == "none":  # These have no level that an error could move.
             values = _draw(objective, ahead[..., 1:], scores)
         elif not start:
-            values = _draw(objective, _moved(objective, first[:, :h], ahead[..., 0]), scores)
+            values = _draw(
+                objective, _moved(objective, first[:, :h], ahead[..., 0], factor), scores
+            )
         else:
-            carried = torch.einsum("hl,blcs->sbhc", errors.carry[:h].to(missed), missed)
-            shapes = _moved(objective, first[:, :h], ahead[..., 0] + carried).flatten(0, 1)
+            carried = factor * torch.einsum("hl,blcs->sbhc", errors.carry[:h].to(missed), missed)
+            shapes = _moved(objective, first[:, :h], ahead[..., 0] + carried, factor).flatten(0, 1)
             own = scores.expand(B, h, C, count).movedim(-1, 0).flatten(0, 1).unsqueeze(-1)
             values = _draw(objective, shapes, own).view(count, B, h, C).movedim(0, -1)
         paths.append(values.to(first.dtype))
         if start + H < n:
-            missed = torch.cat([missed, paths[-1] - ahead[..., :1]], 1)[:, -missed.shape[1] :]
+            newest = (paths[-1] - ahead[..., :1]) * reciprocal(factor).unsqueeze(-1)
+            missed = torch.cat([missed, newest], 1)[:, -missed.shape[1] :]
     return torch.cat(paths, 1)
 
 
-def _moved(objective: Objective, chunk: Tensor, points: Tensor) -> Tensor:
-    """The shapes (..., P) of a chunk's distributions, moved to other point forecasts."""
+def _moved(objective: Objective, chunk: Tensor, points: Tensor, factor: Tensor) -> Tensor:
+    """The shapes (..., P) of a chunk's distributions, widened and moved to other points."""
+    chunk = chunk * factor.unsqueeze(-1)
     locations, others = chunk[..., 1:].tensor_split([objective.locations], -1)
     if objective.units == "location":
         moved = locations + (points - chunk[..., 0]).unsqueeze(-1)
-        return torch.cat([moved, others.expand(*moved.shape[:-1], -1)], -1)
+        return torch.cat([moved, others.clamp(min=TINY).expand(*moved.shape[:-1], -1)], -1)
     # A positive distribution keeps its form, and so its mean moves with the point.
-    return chunk[..., 1:] * (points / chunk[..., 0]).clamp(min=_LEAST_LEVEL).unsqueeze(-1)
+    growth = (points * reciprocal(chunk[..., 0])).clamp(min=_LEAST_LEVEL)
+    return (chunk[..., 1:] * growth.unsqueeze(-1)).clamp(min=TINY)
 
 
 def _tiled(x: Tensor, times: int) -> Tensor:
@@ -97,55 +115,62 @@ class Request:
     roll_size: int
     paths: int = 1
 
-    def _roll(self, w: Windows) -> tuple[Tensor, Tensor]:
-        """The whole first chunk and the steps that were asked for, as `describe` gives them."""
-        network, objective = self.model.network, self.model.objective
+    def _roll(self, w: Windows) -> Rolled:
+        network, objective, n = self.model.network, self.model.objective, self.steps
         forecast = network(**one_chunk(w, w.past_target, 0, network.shapes.horizon).inputs())
         first = objective.describe(forecast)
-        if self.steps <= self.roll_size:
-            return first, first[:, : self.steps]
-        if w.mean is None or objective.units == "none":
-            return first, roll_out(self.model.describe, first, w, self.steps, self.roll_size)
-        # A wild value in the history may have moved its mean anywhere.
-        mean = w.mean.unsqueeze(1).clamp(
-            forecast.shift - forecast.scale, forecast.shift + forecast.scale
-        )
+        if n <= self.roll_size:
+            return Rolled(first, first[:, :n], torch.ones_like(first[:, :n, :, 0]))
+        plain = w.mean is None or objective.units == "none"
+        later = self.model.describe if plain else self._returning(w, forecast)
+        steps = roll_out(later, first, w, n, self.roll_size)
+        effect = network.effect(w.past_target, w.future_covariates, w.dates, w.change)
+        if effect is None or forecast.effect is None:
+            return Rolled(first, steps, torch.ones_like(steps[..., 0]))
+        unscaled = forecast.effect._replace(factor=torch.ones_like(forecast.effect.factor))
+        factor = effect.factor[:, network.shapes.context :][:, :n]
+        return Rolled(objective.describe(forecast._replace(effect=unscaled)), steps, factor)
 
-        L, done = network.shapes.context, itertools.count(self.roll_size, self.roll_size)
+    def _returning(self, w: Windows, first: Forecast) -> Callable[[Windows], Tensor]:
+        """`describe` for the later chunks, where a network's smallest bias would add up."""
+        assert w.mean is not None
+        network, done = self.model.network, itertools.count(self.roll_size, self.roll_size)
         newest = network.period * math.ceil(network.shapes.horizon / network.period)
+        # A wild value in the history may have moved its mean anywhere.
+        mean = w.mean.unsqueeze(1).clamp(first.shift - first.scale, first.shift + first.scale)
 
-        def returning(later: Windows) -> Tensor:
-            """A network's smallest bias in level or amplitude would add up from chunk to chunk."""
+        def describe(later: Windows) -> Tensor:
             f = network(**later.inputs())
-            chunk, context = objective.describe(f), f.shift + f.scale * f.inputs.past_target
-            grown = (f.scale * reciprocal(forecast.scale)).clamp(min=1)
-            point = f.shift + (chunk[..., 0] - f.shift) / grown
-            level = torch.cat([context, point], 1)[:, -newest:].mean(1, keepdim=True)
+            chunk = self.model.objective.describe(f)
+            base = f.effect.removed_from(chunk[..., 0]) if f.effect else chunk[..., 0]
+            base = f.shift + (base - f.shift) / (f.scale * reciprocal(first.scale)).clamp(min=1)
+            context = f.shift + f.scale * f.inputs.past_target
+            level = torch.cat([context, base], 1)[:, -newest:].nanmean(1, keepdim=True)
             # The pull grows with the share of the context that is the forecast's own.
-            pull = network.reversion.share * min(next(done) / L, 1) * (level - mean)
-            return torch.cat(
-                [(point - pull).maximum(forecast.floor)[..., None], chunk[..., 1:]], -1
-            )
+            own = min(next(done) / network.shapes.context, 1)
+            base = base - network.reversion.share * own * (level - mean)
+            point = (f.effect.applied_to(base) if f.effect else base).maximum(f.floor)
+            return torch.cat([point.unsqueeze(-1), chunk[..., 1:]], -1)
 
-        return first, roll_out(returning, first, w, self.steps, self.roll_size)
+        return describe
 
     def _floored(self, w: Windows, values: Tensor) -> Tensor:
         return values.maximum(self.model.floor(w).unsqueeze(-1).to(values))
 
     def points(self, w: Windows) -> Tensor:
         """(B, n, C, 1): the point forecast."""
-        return self._roll(w)[1][..., :1]
+        return self._roll(w).steps[..., :1]
 
     def parameters(self, w: Windows) -> Tensor:
         """(B, n, C P, 1): the likelihood's parameters, within the chunk."""
         objective = self.model.objective
-        return objective.parameters_of(self._roll(w)[1][..., 1:]).flatten(2).unsqueeze(-1)
+        return objective.parameters_of(self._roll(w).steps[..., 1:]).flatten(2).unsqueeze(-1)
 
     def samples(self, w: Windows) -> Tensor:
         """(B, n, C, paths). Without a likelihood, each path is the point forecast."""
         if self.model.objective.likelihood is None:
             return self.points(w).expand(-1, -1, -1, self.paths)
-        return self._floored(w, _sample(self.model.objective, *self._roll(w), self.paths))
+        return self._floored(w, _sample(self.model.objective, self._roll(w), self.paths, w))
 
     def dropout_samples(self, w: Windows, capacity: int) -> Tensor:
         """The same where the network itself is random, and runs on `capacity` windows at once."""
@@ -157,12 +182,13 @@ class Request:
 
     def quantiles(self, w: Windows, alpha: list[float]) -> Tensor:
         """(B, n, C, alpha), the same at every call."""
-        objective, (first, rolled) = self.model.objective, self._roll(w)
+        objective, rolled = self.model.objective, self._roll(w)
+        first = rolled.first
         wanted = torch.tensor(alpha, dtype=torch.float64, device=first.device)
-        H, known = first.shape[1], rolled[:, : first.shape[1], :, 1:]
+        H, known = first.shape[1], rolled.steps[:, : first.shape[1], :, 1:]
         if self.paths > 1:
             with seeded(_SEED, first.device):
-                paths = _sample(objective, first, rolled, self.paths, shared=True).sort().values
+                paths = _sample(objective, rolled, self.paths, None).sort().values
             levels = objective.levels if objective.has_quantiles else wanted
             sampled = paths[..., (levels * self.paths).long().clamp(max=self.paths - 1)]
             if not objective.has_quantiles:
@@ -173,7 +199,7 @@ class Request:
 
     def outline(self, w: Windows) -> Tensor:
         """(B, n, C, 1 + Q): the point forecast, and the quantiles that the network trained on."""
-        rolled = self._roll(w)[1]
+        rolled = self._roll(w).steps
         if self.paths == 1:
             return rolled
         likelihood = self.model.objective.likelihood
@@ -184,7 +210,6 @@ class Request:
 def reordered_like(paths: Tensor, count: int) -> Tensor:
     """(N, n, C, count): normal scores that rise and fall together as some of the `paths` do."""
     total = paths.shape[-1]
-    chosen = torch.rand(len(paths), 1, 1, total).argsort()[..., :count]
-    ranks = paths.argsort().argsort().take_along_dim(chosen, -1)
+    ranks = paths.argsort().argsort()[..., :count]
     shares = (ranks + torch.rand(ranks.shape)) / total
     return torch.special.ndtri(shares.clamp(ROUNDING, 1 - ROUNDING))

@@ -13,7 +13,7 @@ def has_native_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 matrices; emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def batch_capacity(device: torch.device, numbers: int) -> int:

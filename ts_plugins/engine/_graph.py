@@ -47,6 +47,9 @@ class Graph[T]:
         graph, side = torch.cuda.CUDAGraph(), _capture_stream(self.device)
         generator = torch.cuda.default_generators[self.device.index]
         before = generator.clone_state()
+        # cuBLAS then takes a new workspace from the graph's own memory, which stays the graph's
+        # when another thread's Lightning trainer frees all workspaces at its end.
+        torch._C._cuda_clearCublasWorkspaces()
         try:
             # The inner block does not restore the current stream if it fails, so the outer does.
             # Only this thread is barred from the device, so that others may go on forecasting.
@@ -58,4 +61,6 @@ class Graph[T]:
         except BaseException:
             generator.graphsafe_set_state(before)  # It may have been left in capture mode.
             raise
+        finally:
+            torch._C._cuda_clearCublasWorkspaces()
         return graph, result

@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
 from ._graph import Graph
-from ._tape import Tape
 
 _HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 
@@ -34,6 +33,18 @@ def _forward_and_backward(
     return loss.detach(), [parameter.grad for parameter in parameters]
 
 
+def _taped[T](work: Callable[[], T]) -> Callable[[], T]:
+    """A `Tape`, made at its first call. It needs private names, and PyTorch may move them."""
+
+    @cache
+    def tape() -> Callable[[], T]:
+        from ._tape import Tape
+
+        return Tape(work)
+
+    return lambda: tape()()
+
+
 class ReplayedStep:
     """Gather, forward, loss and backward for batches of `size` windows, as a graph or a tape."""
 
@@ -42,7 +53,7 @@ class ReplayedStep:
         device = next(module.parameters()).device
         self.ids = torch.zeros(size, dtype=torch.long, device=device)
         work = partial(_forward_and_backward, loss_of, self.ids, self.parameters)
-        self.recording = Tape(work) if device.type == "cpu" else Graph(work, device)
+        self.recording = _taped(work) if device.type == "cpu" else Graph(work, device)
         self.gradients: Gradients = []
         self.failed = False
 

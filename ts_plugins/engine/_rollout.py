@@ -16,6 +16,7 @@ def one_chunk(w: Windows, context: Tensor, start: int, horizon: int) -> Windows:
         past_covariates=None if past is None else past[:, start:stop],
         future_covariates=None if future is None else future[:, start : stop + horizon],
         phase=None if w.phase is None else w.phase + start,
+        dates=None if w.dates is None else w.dates[:, start : stop + horizon],
     )
 
 
@@ -29,7 +30,7 @@ def roll_out(
     """
     chunk, horizon, L = first, first.shape[1], w.past_target.shape[1]
     # Darts asks for covariates only as far as a chunk that ends at step n needs them.
-    has_covariates = w.past_covariates is not None or w.future_covariates is not None
+    has_covariates = any(x is not None for x in (w.past_covariates, w.future_covariates, w.dates))
     last_start = max(n - horizon, 0) if has_covariates else n
     history, kept, done = torch.nn.functional.pad(w.past_target, (0, 0, 0, n)), [], 0
     while done < n:

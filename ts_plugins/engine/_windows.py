@@ -12,7 +12,7 @@ from torch import Tensor
 _SURELY_FITS = 2**24
 # The data may take this share of a GPU's free memory, and training needs the rest.
 _DEVICE_SHARE = 0.25
-_NOT_FOR_THE_NETWORK = "future_target", "mean", "weight", "unit"
+_NOT_FOR_THE_NETWORK = "future_target", "mean", "weight", "unit", "loadings", "shock_seed"
 
 
 class Windows(NamedTuple):
@@ -30,10 +30,24 @@ class Windows(NamedTuple):
     mean: Tensor | None = None  # (B, C), the series' mean up to the origin
     weight: Tensor | None = None  # (B, H, 1 or C)
     unit: Tensor | None = None  # (B, 1, C), in which the loss is measured
+    dates: Tensor | None = None  # (B, L + H), days since 1970, if the network reads the calendar
+    loadings: Tensor | None = None  # (B, C, K), on the shocks that sample paths share ...
+    shock_seed: Tensor | None = None  # (B,), ... with the windows that have the same one of these
 
     def inputs(self) -> dict[str, Any]:
         """What a network may read, by name."""
         return {name: x for name, x in self._asdict().items() if name not in _NOT_FOR_THE_NETWORK}
+
+    @property
+    def targets(self) -> Tensor:
+        """(B, L + H, C): the context and the horizon together."""
+        assert self.future_target is not None
+        return torch.cat([self.past_target, self.future_target], 1)
+
+    def with_targets(self, y: Tensor) -> Windows:
+        """The same windows with other `targets`."""
+        L = self.past_target.shape[1]
+        return self._replace(past_target=y[:, :L], future_target=y[:, L:])
 
     def at_steps(self, steps: Tensor | slice) -> Windows:
         """The same windows with only some steps of the targets that the loss reads."""
@@ -65,6 +79,7 @@ class WindowStore:
     mean: Tensor  # (N, C)
     latest: Tensor | None  # (N, K), the last observation before each origin; None without gaps
     phase: Tensor | None  # (N,)
+    dates: Tensor | None  # (rows,)
     static: Tensor | None  # (series, 1 or C, S)
     unit: Tensor | None  # (series, 1, C); None where the targets' future is not to be read
     partial: bool  # whether some windows reach beyond their series
@@ -92,6 +107,12 @@ class WindowStore:
         for length in lengths.unique().tolist():
             (numbers,) = torch.where(lengths == length)
             yield numbers, self.extents[numbers, :1] + torch.arange(length)
+
+    def series_of_rows(self) -> Tensor:
+        """(rows,): the series of each row. The row of gaps counts for the last."""
+        return torch.searchsorted(
+            self.extents[1:, 0].contiguous(), torch.arange(len(self.rows)), right=True
+        )
 
     def each_target(self) -> list[np.ndarray]:
         """The (rows, C) targets of each series, as views."""
@@ -135,6 +156,7 @@ class WindowStore:
             future_target=None if self.unit is None else role("target", L, None),
             weight=role("weight", L, None),
             unit=None if self.unit is None else self.unit[series],
+            dates=None if self.dates is None else self.dates[index],
         )
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from ..darts.interface import Model, NetworkModel, SingleModel
 from ._backtest import Backtest
+from ._case import NOMINAL
 from ._findings import WITHOUT_ARCHITECTURE, Diagnosis
 
 # Another forecast does better if the model's error is this many times its own.
@@ -69,7 +70,8 @@ def _on_accuracy(d: Diagnosis, model: Model, too_flat: bool) -> dict[str, str]:
 
 def _on_bias(d: Diagnosis, b: Backtest) -> dict[str, str]:
     # Forecasts whose horizons overlap make much the same error, and so count as one.
-    errors = pd.DataFrame(b.forecast - b.truth).mean(axis=1)[:: b.leads[-1]]
+    apart = np.unique(b.origins // b.leads[-1], return_index=True)[1]
+    errors = pd.DataFrame(b.forecast - b.truth).mean(axis=1)[apart]
     if abs(d.bias) > _BIAS * d.errors["model"] and abs(d.bias) > _STANDARD_ERRORS * errors.sem():
         return {
             "bias": f"The forecast is too {'high' if d.bias > 0 else 'low'}, by {abs(d.bias):.3g} "
@@ -81,7 +83,7 @@ def _on_bias(d: Diagnosis, b: Backtest) -> dict[str, str]:
 def _on_coverage(d: Diagnosis, b: Backtest) -> dict[str, str]:
     if d.coverage is None or d.coverage_by_step is None:
         return {}
-    nominal, overall = d.coverage
+    nominal, overall = NOMINAL, d.coverage
     rows = len(b.origins)
     # Each place has its coverage, and about that many independent tries at it.
     places = {"": (overall, rows / np.sqrt(b.leads.mean()))}

@@ -26,7 +26,7 @@ class Backtest:
     def __post_init__(self) -> None:
         self.leads = 1 + self.case.model.output_chunk_shift + np.arange(self.forecast.shape[1])
         self.steps = self.origins[:, None] - 1 + self.leads
-        self.truth = self.case.values[self.steps]
+        self.truth = np.where(np.isnan(self.forecast), np.nan, self.case.values[self.steps])
         self.filled = pd.Series(self.case.values).ffill().bfill().to_numpy()
 
     def naive(self, season: int) -> np.ndarray:
@@ -67,8 +67,23 @@ def _origins(case: Case, most: int) -> np.ndarray:
     return origins if scored else origins[:0]
 
 
+def _recorded(case: Case) -> Backtest | None:
+    """The recorded forecasts whose whole chunk has passed, up to the last step that any has."""
+    if case.record is None:
+        return None
+    origins, values = case.record
+    passed = origins + values.shape[1] <= len(case.series)
+    values = values[passed, :, case.column].astype(float)
+    values = values[:, : np.flatnonzero(np.isfinite(values).any((0, 2))).max(initial=-1) + 1]
+    bounds = values[..., 1:] if values.shape[-1] > 1 else None
+    backtest = Backtest(case, origins[passed], values[..., 0], bounds)
+    return backtest if np.isfinite(backtest.truth).any() else None
+
+
 def backtests(cases: dict[Any, Case]) -> dict[Any, Backtest]:
-    """Those of the members that have an unseen chunk, in one batch."""
+    """Those of the members that have an unseen chunk: from their record, or else in one batch."""
+    if recorded := {key: b for key, case in cases.items() if (b := _recorded(case))}:
+        return recorded
     most = max(_MOST_ORIGINS // len(cases), _FEWEST_ORIGINS)
     origins = {key: at for key, case in cases.items() if len(at := _origins(case, most))}
     if not origins:
@@ -76,7 +91,7 @@ def backtests(cases: dict[Any, Case]) -> dict[Any, Backtest]:
         ahead = model.output_chunk_shift + model.output_chunk_length
         raise ValueError(
             f"`series` is too short: it needs {ahead} steps that the model did not train on, "
-            "after some context."
+            "after some context. An sktime forecaster may also get them through `update`."
         )
     kept = [cases[key] for key in origins]
     points, bounds = forecasts_of(kept, query_of(kept, list(origins.values())))

@@ -16,10 +16,9 @@ from torch import nn
 from ..columns import as_spelled_in
 from ..darts.interface import Member, Model, NetworkMember, Query, SingleModel, predictor_of
 from ..fitting.fingerprints import rows_seen
-from ..sktime.interface import TableForecaster, members_in
+from ..sktime.interface import TAILS, Record, TableForecaster, members_in
 
-# Intervals are shown and checked between these quantiles.
-TAILS = 0.1, 0.9
+NOMINAL = round(TAILS[1] - TAILS[0], 2)
 
 
 @dataclass
@@ -33,6 +32,7 @@ class Case:
     unseen: int
     column: int
     labels: Callable[[pd.Index], pd.Index] = lambda times: times
+    record: Record | None = None
 
     @property
     def name(self) -> str:
@@ -121,6 +121,7 @@ def cases_of(
                 m.unseen,
                 _column(m.columns, column),
                 m.labels,
+                m.record,
             )
             for key, m in members_in(model, series, X, choose).items()
         }

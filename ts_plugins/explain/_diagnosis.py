@@ -13,14 +13,14 @@ from ..fitting.lengths import seasons_of
 from ..networks.layers.ema import GatedEMA
 from ._advice import advice_for
 from ._backtest import Backtest, backtests, members_table
-from ._case import TAILS, Case, cases_of, lead_of, query_of, recording
+from ._case import Case, cases_of, lead_of, query_of, recording
 from ._findings import WITHOUT_ARCHITECTURE, Diagnosis
 from ._inputs import covariate_ranges, discounted_outliers
 
 
 def diagnose(
     model: Any,
-    series: Any,
+    series: Any = None,
     past_covariates: Any = None,
     future_covariates: Any = None,
     *,
@@ -32,6 +32,7 @@ def diagnose(
     """Backtest a fitted model on a held-out stretch, and look for faults.
 
     `series` may follow the training data directly or include it; only its unseen steps are scored.
+    Without it, an sktime forecaster is scored on what it forecast before each of its last updates.
     `season` names that of the seasonal-naive forecast, which is otherwise the best of those that
     fitting finds. The other arguments are those of :func:`explain`. Without a `member`, every
     member of a panel or a list gets a row in `members`, and the first is looked at closely.
@@ -50,13 +51,14 @@ def diagnose(
 
     forecasts = {"model": b.forecast, "last value": b.naive(1)}
     forecasts |= {"seasonal naive": b.seasonal_naive(seasons)} if seasons else {}
-    linear, gate = _inside(b) if isinstance(case.model, SingleModel) else ({}, None)
+    unseen = isinstance(case.model, SingleModel) and case.record is None
+    linear, gate = _inside(b) if unseen else ({}, None)
     misses = {name: np.abs(each - b.truth) for name, each in (forecasts | linear).items()}
     steps, times = pd.Index(b.leads, name="step"), case.times(b.steps.ravel())
     by_time, covered = pd.Series(misses["model"].ravel(), times, name="MAE"), b.covered
     coverage = by_step = by_hour = None
     if covered is not None:
-        coverage = round(TAILS[1] - TAILS[0], 2), float(np.nanmean(covered))
+        coverage = float(np.nanmean(covered))
         by_step = pd.DataFrame(covered, columns=steps).mean().rename("coverage")
         by_hour = _by(pd.Series(covered.ravel(), times, name="coverage"), "hour", case.series, "1D")
 
@@ -107,7 +109,7 @@ def _inside(b: Backtest) -> tuple[dict[str, np.ndarray], float | None]:
 
     def changes(w: Windows) -> torch.Tensor:
         """(B, H, C, 2): the linear start, and what the architecture adds to the median."""
-        f, skip = network(**w.inputs()), network.linear_skip
+        f, skip = network(**w.inputs()).of_series(), network.linear_skip
         start = skip(f.inputs.past_target, trained=False) if skip else f.scale * torch.nan
         own = (
             f.terms["architecture"][..., network.inner.locations // 2]

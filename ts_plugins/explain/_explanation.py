@@ -28,7 +28,8 @@ class Explanation:
         "history" is the forecast with all of them at that value. Each row adds up to the forecast.
     contributions : pandas.DataFrame
         The window's level, and what the architecture and each other part add to it, or in an
-        ensemble each member. "skew and floor" leads from their median to the mean, and up to zero.
+        ensemble each member. "effects" are those of covariates and the calendar that the fit solved
+        for. "skew and floor" leads from their median to the mean, and up to zero.
         Each row adds up to the forecast, or with a bounded likelihood to the first raw output.
     details : dict of str to pandas.DataFrame
         What the architecture's own layers did. An ensemble has none.
@@ -142,6 +143,9 @@ def _parts(case: Case, query: Query, context: pd.Series, forecast: pd.Series) ->
     median = network.inner.locations // 2
     terms = {name: size * array(term[0, :, channel, median]) for name, term in f.terms.items()}
     contributions = pd.DataFrame({"level": level, **terms}, forecast.index)
+    if f.effect is not None:
+        factor, offset = (array(x[0, :, channel]) for x in f.effect)
+        contributions["effects"] = (factor - 1) * contributions.sum(axis=1) + offset
     if objective.units != "none":
         contributions["skew and floor"] = forecast - contributions.sum(axis=1)
     return contributions, details

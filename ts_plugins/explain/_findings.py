@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from . import _plots
+from ._case import NOMINAL
 
 WITHOUT_ARCHITECTURE = "without the architecture"
 # The report lists this many of a panel's members.
@@ -27,8 +28,8 @@ class Diagnosis:
         The model's, by the forecast's time, where the time axis has them.
     bias : float
         The mean of the forecast less the truth.
-    coverage : tuple of float or None
-        An interval's nominal coverage, and what it covered.
+    coverage : float or None
+        The share of the truths that the 80% interval covered.
     coverage_by_step, coverage_by_hour : pandas.Series or None
         What it covered at each step of the horizon, and at each hour of the day.
     outliers : pandas.Series
@@ -59,7 +60,7 @@ class Diagnosis:
     by_hour: pd.Series | None
     by_weekday: pd.Series | None
     bias: float
-    coverage: tuple[float, float] | None
+    coverage: float | None
     coverage_by_step: pd.Series | None
     coverage_by_hour: pd.Series | None
     outliers: pd.Series
@@ -83,8 +84,8 @@ class Diagnosis:
             f"Lag at step {self.lead}: {self.lag}, worth {self.lag_saving:.0%} of the error",
             f"Amplitude: {self.amplitude:.0%} of the truth's",
         ]
-        if self.coverage:
-            lines.append("Coverage of the {:.0%} interval: {:.0%}".format(*self.coverage))
+        if self.coverage is not None:
+            lines.append(f"Coverage of the {NOMINAL:.0%} interval: {self.coverage:.0%}")
         if self.gate is not None:
             lines.append(f"Mean EMA gate: {self.gate:.2f}")
         if len(self.outliers):

@@ -7,6 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
+from ._case import NOMINAL
+
 _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _MOST_EFFECTS = 6
 _LEGEND = {"fontsize": "small", "edgecolor": "none", "framealpha": 0.85}
@@ -137,6 +139,6 @@ def diagnosis(d: Any) -> Any:
         ax.bar([_WEEKDAYS[i] for i in values.index] if "weekday" in title else values.index, values)
         ax.set_title(title)
         if title.startswith("Coverage"):
-            ax.axhline(d.coverage[0], color="C1")
+            ax.axhline(NOMINAL, color="C1")
             ax.set_ylim(0, 1)
     return figure

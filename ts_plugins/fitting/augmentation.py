@@ -11,6 +11,7 @@ from torch import Tensor
 from ..distributions.evidence import trust
 from ..engine import Windows
 from ..networks import Surround
+from ..networks.layers.effects import Effect
 from ..networks.layers.normalisation import reciprocal
 from .plan import Plan
 from .synthetic import synthetic_series
@@ -59,16 +60,6 @@ def _mixed(x: Tensor | None, share: Tensor) -> Tensor | None:
     return None if x is None else x + share * (x.roll(1, 0) - x).nan_to_num()
 
 
-def _whole(w: Windows) -> Tensor:
-    assert w.future_target is not None
-    return torch.cat([w.past_target, w.future_target], 1)
-
-
-def _with_targets(w: Windows, y: Tensor) -> Windows:
-    L = w.past_target.shape[1]
-    return w._replace(past_target=y[:, :L], future_target=y[:, L:])
-
-
 def _is_lumpy(context: Tensor) -> Tensor:
     """(B, 1, 1)."""
     zeros, seen = (x.sum((1, 2), keepdim=True) for x in (context == 0, context.isfinite()))
@@ -81,7 +72,7 @@ def mixed_and_drifting(w: Windows, strength: float, period: int) -> Windows:
     A network then has to read each pattern from the context, since it cannot know it by heart.
     """
     assert w.unit is not None
-    whole, level = _whole(w), w.past_target.nanmean(1, keepdim=True)
+    whole, level = w.targets, w.past_target.nanmean(1, keepdim=True)
     (B, T, C), L, lumpy = whole.shape, w.past_target.shape[1], _is_lumpy(w.past_target)
     y = (whole - level) * reciprocal(w.unit)
     share = _MOST_MIXED * _chosen(y, _MIXED_SHARE * strength) * ~lumpy
@@ -92,7 +83,7 @@ def mixed_and_drifting(w: Windows, strength: float, period: int) -> Windows:
     drifts = torch.nn.functional.interpolate(_DRIFT * drifts, T, mode="linear", align_corners=True)
     amplitude, offset = drifts.mT.chunk(2, -1)
     y = y * amplitude.exp() + offset * y[:, :L].abs().nanmean(1, keepdim=True)
-    return _with_targets(w, torch.where(lumpy, whole, level + w.unit * y))._replace(
+    return w.with_targets(torch.where(lumpy, whole, level + w.unit * y))._replace(
         past_covariates=_mixed(w.past_covariates, share),
         future_covariates=_mixed(w.future_covariates, share),
     )
@@ -104,7 +95,7 @@ def with_events(w: Windows, share: float, period: int, shift: int, units: str) -
     A network then learns how likely an event of that age is to go on. The `units` are those of the
     likelihood, whose support the values must keep to.
     """
-    y, L, season = _whole(w), w.past_target.shape[1], max(period, _EVENT_SEASON)
+    y, L, season = w.targets, w.past_target.shape[1], max(period, _EVENT_SEASON)
     draws = torch.rand(6, len(y), 1, 1, device=y.device).to(y.dtype)
     chosen, kind, age, length, size, depth = draws
     time = torch.arange(y.shape[1], device=y.device).unsqueeze(1)
@@ -123,7 +114,7 @@ def with_events(w: Windows, share: float, period: int, shift: int, units: str) -
         shallow, deep = map(math.log, _ZERO_DEPTHS)
         zero = (level - deviation * (shallow + depth * (deep - shallow)).exp()).nan_to_num()
         changed = zero + (y - zero) * factor * (kind < 1 - _OUTAGE_SHARE)
-    w = _with_targets(w, torch.where(on, changed, y))
+    w = w.with_targets(torch.where(on, changed, y))
     if w.unit is None:
         return w
     # These windows' large errors must not drown the others'.
@@ -137,7 +128,7 @@ def with_synthetic(w: Windows, pool: Tensor, share: float) -> Windows:
     Half of those keep the gaps of the contexts that they replace.
     """
     assert w.unit is not None
-    y, L = _whole(w), w.past_target.shape[1]
+    y, L = w.targets, w.past_target.shape[1]
     (B, _, C), draws = y.shape, _chosen(y, share) * ~_is_lumpy(w.past_target)
     drawn = pool[torch.randint(len(pool), (B, C), device=y.device)].mT.to(y.dtype)
     drawn = w.past_target.nanmean(1, keepdim=True) + w.unit * drawn
@@ -146,7 +137,7 @@ def with_synthetic(w: Windows, pool: Tensor, share: float) -> Windows:
     def unless_drawn(x: Tensor | None, value: float) -> Tensor | None:
         return None if x is None else x.masked_fill(draws > 0, value)
 
-    return _with_targets(w, torch.where(draws > 0, drawn.masked_fill(gaps, torch.nan), y))._replace(
+    return w.with_targets(torch.where(draws > 0, drawn.masked_fill(gaps, torch.nan), y))._replace(
         past_covariates=unless_drawn(w.past_covariates, torch.nan),
         future_covariates=unless_drawn(w.future_covariates, torch.nan),
         weight=unless_drawn(w.weight, 1),
@@ -189,7 +180,20 @@ class Augmentation:
             network, units, events, plan, _pool(network, drawn).to(device) if wanted else None
         )
 
+    def _effect(self, w: Windows) -> Effect | None:
+        return self.network.effect(w.past_target, w.future_covariates, w.dates, w.change)
+
     def __call__(self, w: Windows) -> Windows:
+        if not (self.plan and (effect := self._effect(w))):
+            return self._changed(w)
+        # A changed window has other covariates, and so must have their effects.
+        complete = w.complete and self.network.effects.closers is None
+        w = self._changed(
+            w.with_targets(effect.removed_from(w.targets))._replace(complete=complete)
+        )
+        return w.with_targets((self._effect(w) or effect).applied_to(w.targets))
+
+    def _changed(self, w: Windows) -> Windows:
         if self.plan and self.plan.mixing and w.unit is not None:
             w = mixed_and_drifting(w, self.plan.mixing, self.network.period)
         if self.units != "none":

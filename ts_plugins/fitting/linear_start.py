@@ -29,7 +29,7 @@ _LEAST_SIZE = 0.1
 # demand low, unless the whole window is this many times larger.
 _WILD_HORIZON = 20
 # Where it only says how errors carry on, it is solved on this many windows, and this many steps.
-_FEW_WINDOWS, _FEW_STEPS = 2**12, 256
+FEW_WINDOWS, _FEW_STEPS = 2**12, 256
 # The median absolute error of a normal distribution, in deviations.
 _NORMAL_MEDIAN_ERROR = 0.6745
 # A distribution that started narrower than this could hardly learn to widen.
@@ -54,14 +54,14 @@ def _reach(network: Surround, windows: int) -> int:
     return min(max(_SHORTEST_REACH, 2 * period, network.shapes.horizon, supported, *odd), most)
 
 
-def linear_sample(network: Surround, windows: WindowSet) -> Sample:
+def linear_sample(network: Surround, windows: WindowSet, most: int = FEW_WINDOWS) -> Sample:
     """A sample of the windows that lie wholly inside their series, with the steps that are read."""
     before, after = windows.room()
     whole = after >= network.shapes.shift + network.shapes.horizon
     whole = whole if whole.any() else after >= np.median(after)
     context = int(min(np.quantile(before[whole], 1 - _LONG_ENOUGH), _reach(network, len(windows))))
     windows = windows[whole & (before >= context)].with_context(context)
-    return windows.sample(network.shapes, WINDOWS if network.linear_skip else _FEW_WINDOWS)
+    return windows.sample(network.shapes, most)
 
 
 @torch.no_grad()
@@ -114,7 +114,9 @@ def solve(network: Surround, errors: ErrorModel | None, data: WindowSet | Sample
     """The linear map, if it is needed and can be solved. It starts the skip, and carries errors."""
     if network.linear_skip is None and errors is None:
         return None
-    weight = linear_map(network, data if isinstance(data, Sample) else linear_sample(network, data))
+    if isinstance(data, WindowSet):
+        data = linear_sample(network, data, WINDOWS if network.linear_skip else FEW_WINDOWS)
+    weight = linear_map(network, data.of_base(network))
     if weight is not None and network.linear_skip is not None:
         network.linear_skip.start.copy_(weight)
     if weight is not None and errors is not None:

@@ -1,6 +1,6 @@
 """What a fit does, in order. The host runs the training steps, and this file does the rest.
 
-1. `initialise`: learn the statistics and the seasons, and solve the linear start.
+1. `initialise`: learn the statistics, the seasons and the effects, and solve the linear start.
 2. Train on the rows before each series' cutoff.
 3. Validate on the rows after it, and calibrate the intervals on those errors.
 4. Train on everything.
@@ -21,6 +21,8 @@ from ..distributions.likelihoods import beta_start
 from ..engine import Windows, WindowStore
 from ..networks import Surround
 from . import linear_start, statistics
+from .covariates import set_covariate_statistics
+from .effects import find_effects
 from .leads import find_leads
 from .periods import find_seasons
 from .windows import Sample, Split, WindowSet
@@ -59,17 +61,20 @@ def learn_statistics(
     else:
         store, rows = data.store, statistics.rows_of(data.store)
         series = data.store.each_target()
-    statistics.set_covariate_statistics(network.normaliser, rows)
-    if not model.initialised and not network.options.seasons:
+    first, pooled = not model.initialised, model.objective.units == "none"
+    set_covariate_statistics(network.normaliser, rows, store and store.series_of_rows(), first)
+    if first and not network.options.seasons:
         network.set_seasons(find_seasons(series, freq, context))
+    if first and not pooled and isinstance(data, WindowSet):
+        find_effects(network, data)
     if isinstance(data, WindowSet):
         prepare(network, data.store, by_change)
         data = data.sample(network.shapes, statistics.WINDOWS)
-    pooled = model.objective.units == "none"  # Columns of shares keep their own levels.
+    # Columns of shares are pooled, so that they keep their own levels.
     statistics.set_target_statistics(network.normaliser, rows["target"], store, data, pooled)
-    statistics.note_gaps(network.normaliser, data)
+    statistics.note_gaps(network.normaliser, base := data.of_base(network))
     if store is not None:
-        statistics.learn_from_histories(network, data)
+        statistics.learn_from_histories(network, base)
     return data
 
 
@@ -84,15 +89,15 @@ def prepare(network: Surround, store: WindowStore, by_change: bool = False) -> N
 def initialise(model: Forecaster, data: WindowSet | Sample, sample: Sample) -> None:
     """Give a new model its linear start, and its distributions their first width."""
     network, objective = model.network, model.objective
-    weight = linear_start.solve(network, objective.errors, data)
+    weight, base = linear_start.solve(network, objective.errors, data), sample.of_base(network)
     if network.refiner is not None and network.shapes.past:
         # With no architecture to read a past covariate, its last value is held over the horizon.
         least = int(network.architecture is None)
-        network.refiner.leads.copy_(find_leads(network, sample).clamp(min=least))
+        network.refiner.leads.copy_(find_leads(network, base).clamp(min=least))
     if objective.errors is None:
         return
     bounded = objective.units == "none"
-    sizes, errors = linear_start.errors_of(weight, network, sample, by_width=not bounded)
+    sizes, errors = linear_start.errors_of(weight, network, base, by_width=not bounded)
     objective.errors.set_correlation(errors)
     if not network.config.is_pretrained:
         objective.error_size.copy_(sizes)

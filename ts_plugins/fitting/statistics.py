@@ -1,5 +1,7 @@
 """The training statistics, which take raw values to the network's units."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -19,30 +21,8 @@ from .windows import Sample
 WINDOWS = 2048
 # This share of the training windows stay within a series' `reach`.
 _WITHIN_REACH = 0.9
-# A covariate whose values lie within this many rounding errors is constant.
-_ROUNDING_ERRORS = 8
 # A series that hardly ever changes must not outweigh the others by more than this.
 _MOST_REWEIGHTING = 10
-
-
-def _unrounded(rows: Tensor) -> Tensor:
-    """(rows, K) covariates, in which values that differ from the median by rounding equal it."""
-    median = rows.nanmedian(0).values
-    rounding = _ROUNDING_ERRORS * torch.finfo(rows.dtype).eps * median.abs()
-    return torch.where((rows - median).abs() <= rounding, median, rows)
-
-
-def _without_wild_values(rows: Tensor, targets: Tensor | None) -> Tensor:
-    """(rows, K) covariates with gaps for the wild values that the (rows, C) targets ignored."""
-    distances = (rows - rows.nanmedian(0).values).abs()
-    # A flag that is seldom set is as far from its median as it usually is when it leaves it.
-    usual = distances.masked_fill(distances == 0, torch.nan).nanmedian(0).values.nan_to_num()
-    if targets is not None:
-        mean, deviation = observed_moments(targets)
-        targets = ((targets - mean) * reciprocal(deviation)).nan_to_num()[None]
-    # The last row is no origin, so a wild value there must not count as a lasting change.
-    wild = wild_values(rows[None], usual, (), targets, ends=False)
-    return rows.masked_fill(wild[0], torch.nan)
 
 
 def rows_of(store: WindowStore) -> dict[str, Tensor]:
@@ -63,23 +43,29 @@ def rows_in(sample: Sample, context: int) -> dict[str, Tensor]:
     return {role: x.flatten(0, 1) for role, x in roles.items() if x is not None}
 
 
-def set_covariate_statistics(normaliser: Normaliser, rows: dict[str, Tensor]) -> None:
-    """Give each covariate that has not yet varied its statistics, and widen the others' ranges."""
-    for role in rows.keys() - {"target"}:
-        targets = rows["target"] if len(rows[role]) == len(rows["target"]) else None
-        getattr(normaliser, role).initialise(_without_wild_values(_unrounded(rows[role]), targets))
+def bases(network: Surround, store: WindowStore) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Series of equal length, as the numbers (G, T) of their rows, their (G, T, C) targets less the
+    effects that have been found, and their `running_change` (G, C)."""
+    rows = rows_of(store)
+    for _, index in store.whole_series():
+        y, future, dates = (
+            None if x is None else x[index]
+            for x in (rows["target"], rows.get("future"), store.dates)
+        )
+        assert y is not None
+        effect = network.effect(y, future, dates, change := running_change(y)[:, -1])
+        yield index, effect.removed_from(y) if effect else y, change
 
 
 def mask_wild_values(network: Surround, store: WindowStore) -> None:
     """Turn the targets' wild values into gaps, by what their whole series and covariates show."""
     rows = rows_of(store)
-    for _, index in store.whole_series():
-        y = rows["target"][index]
+    for index, y, change in bases(network, store):
         past, future = (rows[role][index] if role in rows else None for role in ("past", "future"))
         covariates = network.normaliser.covariates(past, future, y.shape[1])
-        usual = LEAST_REACH * running_change(y)[:, -1:]
+        usual = LEAST_REACH * change.unsqueeze(1)
         if (wild := wild_values(y, usual, network.seasons, covariates, whole=True)).any():
-            rows["target"][index] = y.masked_fill(wild, torch.nan)
+            rows["target"][index] = rows["target"][index].masked_fill(wild, torch.nan)
             store.complete = False
 
 
@@ -115,8 +101,8 @@ def set_target_statistics(
     strayed = (w.past_target - w.past_target.nanmedian(1, True).values).abs().nan_to_num().amax(1)
     reach = (strayed / changes).nan_to_num(torch.nan, torch.nan).nanquantile(_WITHIN_REACH, 0)
     statistics = {
-        normaliser.typical_deviation: _typical(deviations),
-        normaliser.typical_variation: _typical(deviations * reciprocal(levels)),
+        normaliser.typical_deviation: typical(deviations),
+        normaliser.typical_variation: typical(deviations * reciprocal(levels)),
         normaliser.least_change: changes.where(changes > 0, torch.inf).amin(0).nan_to_num(posinf=0),
         normaliser.reach: (reach.nan_to_num() / 2).clamp(min=LEAST_REACH),
     }
@@ -129,7 +115,7 @@ def set_target_statistics(
     normaliser.counts |= ((zeros > 0) & ~scaled) | ~(rows % 1 > 0).any(0)
 
 
-def _typical(sizes: Tensor) -> Tensor:
+def typical(sizes: Tensor) -> Tensor:
     """The median of each column's positive sizes, or zero."""
     return sizes.masked_fill(sizes == 0, torch.nan).nanmedian(0).values.nan_to_num()
 

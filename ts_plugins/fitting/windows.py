@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..engine import Windows, WindowStore
-from ..networks import Shapes
+from ..networks import Shapes, Surround
 from .split import cutoff
 
 # Losses on unseen data are measured on at most this many windows, and this many of single columns.
@@ -38,6 +38,14 @@ class Sample(NamedTuple):
         chosen = draw(len(self.older), validation_size(self.windows.past_target.shape[-1]))
         for ids in torch.from_numpy(chosen).split(size):
             yield self.windows.map(itemgetter(ids))
+
+    def of_base(self, network: Surround) -> Self:
+        """The same windows without the effects that the network has found."""
+        w = self.windows
+        if not (effect := network.effect(w.past_target, w.future_covariates, w.dates, w.change)):
+            return self
+        base = w.with_targets(effect.removed_from(w.targets))
+        return self._replace(windows=base._replace(complete=False))
 
     def joined(self, context: int) -> Tensor:
         """(B, at most `context` + H, C): the newest steps and the horizon together."""

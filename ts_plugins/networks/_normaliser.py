@@ -47,9 +47,10 @@ class Normaliser(nn.Module):
         super().__init__()
         self.shapes, self.recent, self.bridged, self.by_window = shapes, recent, bridged, by_window
         self.target = Standardiser(shapes.targets)
-        self.past = Standardiser(shapes.past)
-        self.future = Standardiser(shapes.future)
+        self.past = Standardiser(shapes.past, shapes.context)
+        self.future = Standardiser(shapes.future, shapes.context)
         self.static = Standardiser(shapes.static)
+        self.usual = Standardiser(shapes.future)  # This is of the usual values of relative ones.
         self.typical_deviation = nn.Buffer(torch.zeros(shapes.targets))
         self.typical_variation = nn.Buffer(torch.zeros(shapes.targets))  # It is over the level.
         self.least_change = nn.Buffer(torch.zeros(shapes.targets))
@@ -65,6 +66,12 @@ class Normaliser(nn.Module):
         """The first `steps` of both kinds of covariate, standardised."""
         roles = (self.past, past), (self.future, future)
         return join(*(standardise(x[:, :steps]) for standardise, x in roles if x is not None))
+
+    def usual_values(self, future: Tensor) -> Tensor:
+        """(B, 1, F): what reading covariates as relative leaves out, standardised."""
+        if self.future.relative.columns is None:
+            return self.usual.limits.new_zeros(future.shape[0], 1, future.shape[2])
+        return self.usual(self.future.relative.usual(future[:, : self.shapes.context]))
 
     def wild(
         self,

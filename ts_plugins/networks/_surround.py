@@ -11,8 +11,10 @@ from ._base import Inputs, Network, NetworkConfig, Parts, Shapes
 from ._normaliser import Normalised, Normaliser
 from ._surround_config import SurroundConfig
 from .layers import covariate_head
+from .layers.effects import Effect, Effects
 from .layers.idle import Idle
 from .layers.missing import pattern_unknown, size_unknown
+from .layers.precision import without_autocast
 from .layers.reversion import Reversion
 from .layers.smoothing import period_smoother
 from .layers.spread import Spread
@@ -26,7 +28,7 @@ _LINEAR_REACH = 400
 
 
 class Forecast(NamedTuple):
-    """Normalised outputs. A location parameter in the data's units is `shift + scale * output`."""
+    """Normalised outputs. In the data's units, the base is at `shift + scale * output`."""
 
     output: Tensor  # (B, h, C, P)
     shift: Tensor  # (B, 1, C)
@@ -34,9 +36,10 @@ class Forecast(NamedTuple):
     width: Tensor | float = 1.0  # (B, h or 1, C, 1 or P), the unit of a distribution's width
     steps: Tensor | slice = slice(None)  # which h steps of the horizon these are
     skew: Tensor | None = None  # (B, h, C), the mean less the median
+    effect: Effect | None = None  # what takes the base to the series
     # The rest is not given in training.
     floor: Tensor | None = None  # (B, 1, C), in the data's units
-    added_deviation: Tensor | None = None  # (B, 1, C), for missing inputs, in the data's units
+    added_deviation: Tensor | None = None  # (B, h or 1, C), in the base's, for unusual inputs
     inputs: Inputs | None = None
     terms: dict[str, Tensor] | None = None  # (B, h, C, locations or more): what each part added
 
@@ -45,11 +48,24 @@ class Forecast(NamedTuple):
         width = self.width
         if isinstance(width, Tensor) and width.shape[1] > 1:
             width = width[:, steps]
-        return Forecast(self.output[:, steps], self.shift, self.scale, width, steps)
+        effect = self.effect and self.effect.at_steps(steps)
+        return Forecast(self.output[:, steps], self.shift, self.scale, width, steps, None, effect)
+
+    def of_series(self) -> Forecast:
+        """The same with the effect taken into `shift` and `scale`, which then differ by step."""
+        if self.effect is None:
+            return self
+        (factor, offset), added = self.effect, self.added_deviation
+        return self._replace(
+            shift=factor * self.shift + offset,
+            scale=factor * self.scale,
+            added_deviation=None if added is None else factor * added,
+            effect=None,
+        )
 
 
 class Surround(nn.Module):
-    """normalise -> architecture -> covariate head -> distribution.
+    """take effects out -> normalise -> architecture -> covariate head -> distribution.
 
     The `options` may add the seasonal model's parts after the architecture. With no `architecture`,
     they are the whole model. `shapes` counts the data's own columns; the architecture gets a gap
@@ -78,7 +94,7 @@ class Surround(nn.Module):
         )
         by_window = options.use_reversible_instance_norm
         self.normaliser = Normaliser(shapes, self.recent, self.linear_reach, by_window)
-        self.idle, self.reversion = Idle(shapes), Reversion(shapes.targets)
+        self.idle, self.reversion, self.effects = Idle(shapes), Reversion(shapes.targets), Effects()
 
         self.spread = None
         if compact and shapes.levels and not (options.step_head or self.config.is_pretrained):
@@ -151,7 +167,22 @@ class Surround(nn.Module):
             return set(self.parameters()) - set(self.architecture.core.parameters())
         return set(self.refiner.parameters()) if self.refiner else set()
 
-    def parts(self, x: Inputs, scale: Tensor, steps: Tensor | slice = slice(None)) -> Parts:
+    def effect(
+        self, context: Tensor, future: Tensor | None, dates: Tensor | None, change: Tensor | None
+    ) -> Effect | None:
+        """What the covariates and the calendar do at each of their steps, if a fit found any."""
+        linear = future is not None and self.effects.slopes is not None
+        known = self.normaliser.future(future) if linear else None
+        with without_autocast(context):
+            return self.effects(context, future, known, dates, change)
+
+    def parts(
+        self,
+        x: Inputs,
+        scale: Tensor,
+        steps: Tensor | slice = slice(None),
+        usual: Tensor | None = None,
+    ) -> Parts:
         """The forecast at some `steps` of the horizon, as what each part adds."""
         shapes, dtype, parts = self.inner, x.past_target.dtype, Parts({})
         if self.architecture is not None:
@@ -169,7 +200,7 @@ class Surround(nn.Module):
             # A covariate's effect is often absolute, so the head must know the window's scale.
             known = None if (ahead := x.known(shapes.context)) is None else ahead[:, steps]
             size = self.normaliser.relative_scale(scale).to(dtype)
-            correction = self.covariate_head(parts.total(), known, x.static_covariates, size)
+            correction = self.covariate_head(parts.total(), known, x.static_covariates, size, usual)
             parts.terms["covariate_head"] = correction.to(dtype)
         # Training would learn to undo the smoothing.
         if self.smoother is not None and not self.training:
@@ -184,17 +215,31 @@ class Surround(nn.Module):
             floored = torch.full_like(floored, self.options.non_negative)
         return torch.where(floored, 0, -torch.inf).to(context.dtype)
 
-    def _added_deviation(self, n: Normalised, future_covariates: Tensor | None) -> Tensor | None:
-        """(B, 1, C): what missing inputs add to the errors' deviation, if any can be missing."""
-        if (observed := n.x.observed) is None:
-            return None
-        share = size_unknown(observed)
-        if not self.config.is_pretrained:  # That one has learned from thin and gappy contexts.
-            share = share.maximum(pattern_unknown(observed, self.period))
-        if future_covariates is not None:
-            absent = future_covariates[:, self.shapes.context :].isnan().all(1, keepdim=True)
-            share = share.maximum(absent.to(share.dtype).mean(-1, keepdim=True).sqrt())
-        return self.missing_weight * share * self.normaliser.deviation(n)
+    def _added_deviation(
+        self, n: Normalised, future: Tensor | None, change: Tensor | None
+    ) -> Tensor | None:
+        """(B, H or 1, C): what missing and untried inputs add to the errors' deviation."""
+        L, added = self.shapes.context, None
+        if (observed := n.x.observed) is not None:
+            share = size_unknown(observed)
+            if not self.config.is_pretrained:  # That one has learned from thin and gappy contexts.
+                share = share.maximum(pattern_unknown(observed, self.period))
+            if future is not None:
+                absent = future[:, L:].isnan().all(1, keepdim=True)
+                share = share.maximum(absent.to(share.dtype).mean(-1, keepdim=True).sqrt())
+            added = self.missing_weight * share * self.normaliser.deviation(n)
+        if future is None or self.effects.slopes is None:
+            return added
+        # A covariate that is missing is one of its deviations from its mean.
+        unknown = (self.normaliser.future.excess(future) + future.isnan())[:, L:]
+        untried = self.effects.untried(unknown, n.shift, change)
+        return untried if added is None else added + untried
+
+    def _obscure(self, context: Tensor, future: Tensor, change: Tensor | None) -> Tensor:
+        """(B, L, C): steps whose base is unknown, since a covariate was briefly far out there."""
+        excess = self.normaliser.future.excess(future)[:, : self.shapes.context]
+        brief = (excess - 2 * excess.mean(1, keepdim=True)).clamp(min=0)
+        return self.effects.untried(brief, context, change) > self.effects.unit(change)
 
     def _with_idle(self, f: Forecast, idle: Tensor) -> Forecast:
         """The forecast, with that of `Idle` for the (B, 1, C) windows that are."""
@@ -217,27 +262,38 @@ class Surround(nn.Module):
         lowest: Tensor | None = None,
         phase: Tensor | None = None,
         complete: bool = False,
+        dates: Tensor | None = None,
         steps: Tensor | slice = slice(None),
     ) -> Forecast:
         """Forecast some `steps` from raw windows. The other arguments are those of `Windows`."""
-        covariates = past_covariates, future_covariates
+        covariates, base = (past_covariates, future_covariates), past_target
+        if effect := self.effect(past_target, future_covariates, dates, change):
+            base, complete = effect.removed_from(base), complete and self.effects.closers is None
+            effect = effect.at_steps(slice(self.shapes.context, None)).at_steps(steps)
         if not self.training:  # A fit has taken the wild values out of its whole series.
-            wild = self.normaliser.wild(past_target, *covariates, change, self.seasons)
+            wild = self.normaliser.wild(base, *covariates, change, self.seasons)
+            if future_covariates is not None and self.effects.slopes is not None:
+                obscure = self._obscure(past_target, future_covariates, change)
+                wild = obscure if wild is None else wild | obscure
             if wild is not None:
-                past_target, complete = past_target.masked_fill(wild, torch.nan), False
-        n = self.normaliser(past_target, *covariates, static_covariates, change, phase, complete)
-        parts = self.parts(n.x, n.scale, steps)
+                base, past_target = (x.masked_fill(wild, torch.nan) for x in (base, past_target))
+                complete = False
+        n = self.normaliser(base, *covariates, static_covariates, change, phase, complete)
+        usual = (
+            None if future_covariates is None else self.normaliser.usual_values(future_covariates)
+        )
+        parts = self.parts(n.x, n.scale, steps, usual)
         output, width, skew = parts.total(), parts.width, parts.skew
         if self.spread is not None:
             output, factors, skew = self.spread(output)
             width = width * factors
-        forecast = Forecast(output, n.shift, n.scale, width, steps, skew)
+        forecast = Forecast(output, n.shift, n.scale, width, steps, skew, effect)
         if self.training:
             return forecast
         forecast = self._with_idle(forecast, (n.scale == 0) & (n.shift == 0))
         return forecast._replace(
             floor=self.floor(past_target, lowest),
-            added_deviation=self._added_deviation(n, future_covariates),
+            added_deviation=self._added_deviation(n, future_covariates, change),
             inputs=n.x,
             terms=parts.terms,
         )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from ..arguments import Fraction, Magnitude, Positive, Rule, several
+from ..arguments import Fraction, Length, Magnitude, Rule, several
 
 Levels = Annotated[Sequence[float], several(Fraction)]
 Device = Annotated[
@@ -48,8 +48,8 @@ class ForecasterArguments:
         Show a progress bar during a long fit.
     """
 
-    input_chunk_length: Positive | None = None
-    output_chunk_length: Positive | None = None
+    input_chunk_length: Length | None = None
+    output_chunk_length: Length | None = None
     _: KW_ONLY
     quantiles: Levels | None = None
     freq: Any = None

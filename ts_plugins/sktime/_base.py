@@ -22,7 +22,9 @@ from ..guards import all_or_nothing, lock_of
 from ._arguments import ForecasterArguments
 from ._history import History, common_cutoffs
 from ._horizon import counts_steps, steps_of
-from ._rows import last_rows, member_numbers, times_of, with_times
+from ._launches import launch_values, split_off_launches
+from ._record import with_record
+from ._rows import last_rows, member_numbers, members_of, times_of, with_times
 from ._to_darts import DartsData, to_darts
 from ._values import forecast_values, labels_of, learn_from_new_rows
 
@@ -122,6 +124,8 @@ class TableForecaster(ForecasterArguments, BaseForecaster):
 
     def _update(self, y: pd.DataFrame, X: Any = None, update_params: bool = True) -> Self:
         history = self._history.merged(y, X)
+        if self._learns_from_updates:
+            history = with_record(self.model_, self._history, history)
         if update_params or (self._is_probabilistic and self._learns_from_updates):
             data = to_darts(history, history.origins())
             # A copy learns, so that whatever fails later in this call leaves the old model.
@@ -140,6 +144,25 @@ class TableForecaster(ForecasterArguments, BaseForecaster):
         """
         with all_or_nothing(self):
             return super().update(y, X, update_params)
+
+    def retire(self, members: Any) -> Self:
+        """Drop one member of a panel, or a list of them, until the next `fit`.
+
+        Their history is forgotten, and any later rows of theirs in `y` or `X` are skipped. A member
+        of a hierarchy is a tuple.
+        """
+        self.check_is_fitted()
+        history = self._history
+        several = pd.api.types.is_list_like(members) and not isinstance(members, tuple)
+        named, known = set(members if several else [members]), members_of(history.cutoffs)
+        retired = [] if history.retired is None else members_of(history.retired)
+        if unknown := named - {*known, *retired}:
+            raise ValueError(f"There is no series {unknown.pop()!r}. The first are {known[:5]}.")
+        leaving = np.array([member in named for member in known])
+        if leaving.all():
+            raise ValueError("At least one series must stay. Fit again on the new ones.")
+        self._history = history.without(leaving)
+        return self
 
     def update_predict_single(
         self, y: Any = None, fh: Any = None, X: Any = None, update_params: bool = True
@@ -175,22 +198,35 @@ class TableForecaster(ForecasterArguments, BaseForecaster):
         history = self._history.merged(None, X)
         return history if history.y.index.nlevels > 1 else replace(history, cutoffs=self.cutoff)
 
-    def _frame(self, values: np.ndarray, times: pd.Index, columns: pd.Index) -> pd.DataFrame:
+    def _frame(
+        self, history: History, values: np.ndarray, times: pd.Index, columns: pd.Index
+    ) -> pd.DataFrame:
         """(members, steps, C, ...) -> a frame laid out like the last `y`."""
-        history = self._history
         if order := column_order(list(self._columns), list(history.y.columns), "`y`"):
             values = values[:, :, order]
         index = with_times(history.cutoffs.repeat(values.shape[1]), times)
         return pd.DataFrame(values.reshape(len(index), -1), index, columns)
 
     def _forecast(self, fh: Any, X: Any, alpha: list[float] | None = None) -> pd.DataFrame:
-        history = self._history_with(X)
-        steps = steps_of(fh, history)
-        data, values = forecast_values(self.model_, history, history.origins(), steps, alpha)
-        columns = self._columns
+        everyone, columns, frames = self._history_with(X), self._columns, []
         if alpha is not None:
             columns = self._get_columns("predict_quantiles", alpha=alpha)
-        return self._frame(values[:, 0], labels_of(history, data, data.cutoffs + steps), columns)
+        known, new = split_off_launches(everyone, X)
+        for history in (known, new):
+            if history is None or history.cutoffs.empty:
+                continue
+            steps = steps_of(fh, history)
+            data, values = (
+                forecast_values(self.model_, history, history.origins(), steps, alpha)
+                if history is known
+                else launch_values(self.model_, everyone, history, steps, alpha)
+            )
+            times = labels_of(history, data, data.cutoffs + steps)
+            frames.append(self._frame(history, values[:, 0], times, columns))
+        if len(frames) == 1:
+            return frames[0]
+        both = pd.concat(frames)
+        return both.iloc[member_numbers(both.index, everyone.covered_by(X)).argsort(stable=True)]
 
     def _predict(self, fh: Any, X: Any) -> pd.DataFrame:
         return self._forecast(fh, X)
@@ -224,7 +260,9 @@ class TableForecaster(ForecasterArguments, BaseForecaster):
         reset_forecaster: bool = True,
     ) -> Any:
         """With fixed weights, all the cutoffs of `update_predict` are one batch."""
-        seen = [] if update_params else [rows for rows, _ in cv.split(y)]
+        y = self._history.current(y)
+        launching = len(self._history.observed().cutoffs) < len(self._history.cutoffs)
+        seen = [] if update_params or launching else [rows for rows, _ in cv.split(y)]
         members = last_rows(y.index)
         member = member_numbers(y.index, members)
         whole = all(len(np.unique(member[rows])) == len(members) for rows in seen)
@@ -251,7 +289,9 @@ class TableForecaster(ForecasterArguments, BaseForecaster):
         updated._history, updated._columns, updated._fh = history, y.columns, fh
         labels = history.grid.labels(data.axis.times)
         frames = [
-            updated._frame(values[:, i], labels[(cutoffs[:, None] + steps).ravel()], y.columns)
+            updated._frame(
+                history, values[:, i], labels[(cutoffs[:, None] + steps).ravel()], y.columns
+            )
             for i, cutoffs in enumerate(data.cutoffs.T)
         ]
         updated._history = history.moved_to(y.index[seen[-1]])

@@ -9,7 +9,7 @@ import pandas as pd
 from ..columns import as_spelled_in, column_order, is_text
 from ._calendars import infer_grid
 from ._grid import Grid
-from ._rows import Timeline, last_rows, times_of, with_times
+from ._rows import Timeline, last_rows, member_numbers, times_of, with_times
 from ._time_checks import refuse_jumps, refuse_strays
 
 
@@ -18,6 +18,7 @@ class History:
     """`y` and `X` in their fitted column order, with the role of each column of `X`.
 
     `cutoffs` has the index entry that each member continues from, in the order of the forecasts.
+    `retired` has the last one of each member whose rows are no longer read.
     """
 
     grid: Grid
@@ -26,6 +27,8 @@ class History:
     roles: dict[str, list]
     text: list
     cutoffs: pd.Index
+    retired: pd.Index | None = None
+    record: pd.DataFrame | None = None  # see `_record.py`
 
     @classmethod
     def start(
@@ -44,7 +47,8 @@ class History:
 
     def merged(self, y: pd.DataFrame | None, X: pd.DataFrame | None) -> History:
         """This history with more rows. The members of `y` continue from their last row in it."""
-        history = self if y is None else self._with_y(y)
+        y, X = self.current(y), self.current(X)
+        history = self if y is None or y.empty else self._with_y(y)
         return history if X is None or X.columns.empty else history._with_X(X)
 
     def _with_y(self, y: pd.DataFrame) -> History:
@@ -86,6 +90,39 @@ class History:
         if self.grid.zone is not None:
             frame = frame.tz_convert(self.grid.zone, level=levels - 1 or None)
         return frame.rename_axis(self.y.index.names)
+
+    def current(self, frame: Any) -> Any:
+        """A frame without the rows of retired members."""
+        if frame is None or self.retired is None or frame.index.nlevels != self.retired.nlevels:
+            return frame
+        return frame[member_numbers(frame.index, self.retired) < 0]
+
+    def without(self, leaving: np.ndarray) -> History:
+        """This history, after the members that a mask marks among the cutoffs have retired."""
+        earlier = [] if self.retired is None else [self.retired]
+        history = replace(self, retired=self.cutoffs[leaving].append(earlier))
+        y, X, record = map(history.current, (self.y, self.X, self.record))
+        return replace(history, y=y, X=X, record=record, cutoffs=self.cutoffs[~leaving])
+
+    def observed(self) -> History:
+        """This history, with the cutoffs of only the members that have had a value."""
+        if (rows := self.y.notna().to_numpy().any(1)).all():
+            return self
+        seen = np.isin(
+            np.arange(len(self.cutoffs)), member_numbers(self.y.index[rows], self.cutoffs)
+        )
+        return replace(self, cutoffs=self.cutoffs[seen])
+
+    def covered_by(self, X: pd.DataFrame | None) -> pd.Index:
+        """The cutoffs of the members in `X`, and then a row of it for each that `y` has not had."""
+        if X is None or X.columns.empty:
+            return self.cutoffs
+        given = last_rows(self._indexed_alike(self.current(X)).index)
+        if given.empty:
+            raise ValueError("`X` has rows of retired members only. Fit again to bring them back.")
+        known = self.cutoffs[member_numbers(self.cutoffs, given) >= 0]
+        new = given[member_numbers(given, self.cutoffs) < 0]
+        return known.append(new) if len(new) else known
 
     def origins(self) -> np.ndarray:
         """(members, 1): the cutoffs on the grid's clock."""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from sktime.forecasting.base import ForecastingHorizon
 
+from ..arguments import LONGEST
 from ._grid import OFF_CALENDAR
 from ._history import History
 from ._rows import whose
@@ -16,6 +17,15 @@ def counts_steps(fh: ForecastingHorizon) -> bool:
 
 def steps_of(fh: ForecastingHorizon, history: History) -> np.ndarray:
     """(members, len(fh)): the horizon as steps after each member's cutoff."""
+    steps = _counted(fh, history)
+    if (furthest := np.abs(steps).max()) > LONGEST:
+        raise ValueError(
+            f"`fh` reaches {furthest:,} steps from the cutoff. The limit is {LONGEST:,}."
+        )
+    return steps
+
+
+def _counted(fh: ForecastingHorizon, history: History) -> np.ndarray:
     grid, origins = history.grid, history.origins()
     shape = len(origins), len(fh)
     if counts_steps(fh):

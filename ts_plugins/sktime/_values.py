@@ -12,10 +12,8 @@ from ._rows import last_rows, member_numbers, times_of, whose
 from ._to_darts import DartsData, to_darts
 
 
-def forecast_values(
-    model: Model, history: History, origins: np.ndarray, steps: np.ndarray, alpha: Any = None
-) -> tuple[DartsData, np.ndarray]:
-    """(members, cutoffs, steps, C, ...): the forecasts from each member's own `origins`."""
+def steps_ahead(model: Model, history: History, steps: np.ndarray) -> int:
+    """How far to forecast: whole chunks, so that no step depends on which others were asked for."""
     H = model.output_chunk_length
     if history.roles["past"] and steps.max() > H:
         raise ValueError(
@@ -23,11 +21,16 @@ def forecast_values(
             "but `past_columns` end at the cutoff, so the forecast cannot go beyond "
             f"`output_chunk_length` ({H}). Raise it and fit again."
         )
-    # Whole chunks, so that no step depends on which others were asked for.
-    n = H * max(math.ceil(steps.max() / H), 1)
+    return H * max(math.ceil(steps.max() / H), 1)
+
+
+def forecast_values(
+    model: Model, history: History, origins: np.ndarray, steps: np.ndarray, alpha: Any = None
+) -> tuple[DartsData, np.ndarray]:
+    """(members, cutoffs, steps, C, ...): the forecasts from each member's own `origins`."""
+    n = steps_ahead(model, history, steps)
     data = to_darts(history, origins, n, before=max(-int(steps.min()), 0))
-    if history.roles["future"]:
-        _check_known(history, data, steps)
+    check_known(history, data, steps)
 
     # A step up to the cutoff is forecast from the row before it, and the first row from itself.
     ends = (data.cutoffs + 1 - data.starts[:, None])[..., None] + steps[:, None].clip(max=1) - 1
@@ -46,9 +49,9 @@ def forecast_values(
     return data, values[window.reshape(ends.shape), steps[:, None].clip(min=1) - 1]
 
 
-def _check_known(history: History, data: DartsData, steps: np.ndarray) -> None:
+def check_known(history: History, data: DartsData, steps: np.ndarray) -> None:
     """Refuse an `X` that lacks a step that is asked for."""
-    for member, known in enumerate(data.known):
+    for member, known in enumerate(data.known if data.future else ()):
         asked = (data.cutoffs[member, :, None] + steps[member, steps[member] > 0]).ravel()
         if len(absent := asked[~np.isin(asked, known)]):
             time = history.grid.labels(data.axis.times[absent]).min()

@@ -1,6 +1,7 @@
 """Darts datasets whose batches are only window numbers."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -12,6 +13,7 @@ from darts.utils.data import TorchInferenceDataset, TorchTrainingDataset
 from darts.utils.data.torch_datasets.utils import TorchInferenceSample, TorchTrainingSample
 from torch.utils.data import DataLoader
 
+from ...distributions import dependence
 from ...engine import Selection, Windows
 from ...fitting import linear_start
 from ...fitting.split import cutoff
@@ -94,7 +96,7 @@ def _collate(request: tuple[_Indexed, Sequence[int]], own: Callable | None) -> S
     selection = dataset.select(indices)
     if own is not None:
         edited = from_stock(own([dataset[index] for index in indices]))
-        selection.edits = {k: x for k, x in edited._asdict().items() if x is not None}
+        selection.edits |= {k: x for k, x in edited._asdict().items() if x is not None}
     return selection
 
 
@@ -184,6 +186,35 @@ class InferenceWindows(_Indexed, TorchInferenceDataset):
         self.query, self.series_of = query, self.store.series.numpy()
         self.steps = np.concatenate(reading.origins)
         self.claimed = False
+        self._shared: dict[str, torch.Tensor] = {}
+
+    def share_shocks(self, seasons: Sequence[float]) -> None:
+        """Let the paths of all the columns and series that start together move together."""
+        reading, together = self.reading, defaultdict(list)
+        pasts = [
+            p.values[: at[0]]
+            for p, at in zip(reading.pieces["target"], reading.origins, strict=True)
+        ]
+        for i, (series, past) in enumerate(zip(reading.series, pasts, strict=True)):
+            together[series.freq, _seams.time_index(series)[len(past) - 1]].append(i)
+        C, groups = pasts[0].shape[1], np.zeros(len(pasts), int)
+        loadings = torch.zeros(len(pasts), C, dependence.MOST_SHOCKS)
+        for group, numbers in enumerate(together.values()):
+            groups[numbers] = group
+            if len(numbers) * C > 1:
+                found = dependence.loadings_of([pasts[i] for i in numbers], seasons)
+                loadings[numbers] = found.unflatten(0, (-1, C))
+        if loadings.any():
+            later = np.concatenate([at - at[0] for at in reading.origins])
+            seeds = torch.randint(2**62, (len(together), later.max() + 1))
+            self._shared = {
+                "loadings": loadings[self.series_of],
+                "shock_seed": seeds[groups[self.series_of], later],
+            }
+
+    def select(self, indices: Sequence[int] | np.ndarray | slice) -> Selection:
+        ids = super().select(indices).ids
+        return Selection(self.store, ids, {name: x[ids] for name, x in self._shared.items()})
 
     def claim(self) -> None:
         """Say that the model gathers these windows itself, and so sees what samples leave out."""
@@ -219,6 +250,7 @@ class InferenceWindows(_Indexed, TorchInferenceDataset):
         schema = self.reading.schema
         causes = {
             "`cycle_length`": schema.origin is not None,
+            "effects of the calendar": schema.calendar_step is not None,
             "text static covariates": bool(schema.text_statics),
             "columns in another order than at fit": self.reading.reordered,
         }

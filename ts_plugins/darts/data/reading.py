@@ -77,7 +77,9 @@ def by_role(series: dict[str, Sequence[TimeSeries] | None]) -> dict[str, Sequenc
 def schema_of(model: TorchForecastingModel, given: dict[str, Sequence[TimeSeries]]) -> Schema:
     """The layout that a model was fitted to, or else that of these series."""
     fitted = model.model and model.model.schema
-    return fitted or Schema.of(given, model.uses_static_covariates, model.needs_phase)
+    return fitted or Schema.of(
+        given, model.uses_static_covariates, model.needs_phase, model.reads_calendar
+    )
 
 
 def training_origins(rows: int, lengths: Lengths, stride: int, most: int | None) -> np.ndarray:

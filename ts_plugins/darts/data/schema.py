@@ -11,6 +11,8 @@ from ...columns import column_order, is_text, text_vector
 
 # The metadata entry under which a series can carry its name for error messages.
 NAME_KEY = "ts_plugins.name"
+# Longer steps hold too many days for one of them to stand out.
+_LONGEST_DATED = pd.Timedelta(days=7)
 
 
 def name_of(series: TimeSeries, index: int) -> str:
@@ -26,9 +28,12 @@ class Schema:
     text_statics: list[str]
     origin: int | str | None
     step: int | str | None
+    calendar_step: str | None = None  # that of the series in which a network reads the calendar
 
     @classmethod
-    def of(cls, given: dict[str, Sequence[TimeSeries]], use_statics: bool, cyclic: bool) -> Schema:
+    def of(
+        cls, given: dict[str, Sequence[TimeSeries]], use_statics: bool, cyclic: bool, dated: bool
+    ) -> Schema:
         """The layout of the first series and its covariates. All show which statics are text."""
         roles = {role: each[0] for role, each in given.items() if role != "weight"}
         target = roles["target"]
@@ -38,7 +43,11 @@ class Schema:
             columns["static"] = [str(name) for name in target.static_covariates.columns]
             text = cls(columns, [], None, None)._text_among(given["target"])
         if not cyclic:
-            return cls(columns, text, None, None)
+            short = (
+                not target.has_range_index
+                and (target.start_time() + target.freq - target.start_time()) <= _LONGEST_DATED
+            )
+            return cls(columns, text, None, None, target.freq_str if dated and short else None)
         if target.has_range_index:
             return cls(columns, text, int(target.start_time()), int(target.freq))
         return cls(columns, text, target.start_time().isoformat(), target.freq_str)

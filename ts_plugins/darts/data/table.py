@@ -1,14 +1,17 @@
 """Laying checked series out as the engine's one table."""
 
 from collections import defaultdict
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from ...engine import WindowStore
 from ...networks.layers.normalisation import running_change
+from .._seams import time_index
 from .reading import Reading
 
 # Differences and sums of larger values would overflow float32, in which statistics are kept.
@@ -59,6 +62,7 @@ def store_of(reading: Reading) -> WindowStore:
         "offsets": np.concatenate([np.arange(-L, 0), shift + np.arange(ahead)]),
         "origins": zeros[series] + steps,
         "series": series,
+        "dates": _dates(reading, starts, stops),
         "phase": None if (first := _phases(reading)) is None else first[series] + steps + shift,
     }
     tensors: Any = {k: x if x is None else torch.from_numpy(x) for k, x in arrays.items()}
@@ -85,6 +89,21 @@ def _phases(reading: Reading) -> np.ndarray | None:
         return None
     position = reading.schema.position
     return np.array([position(s, reading.name(i)) for i, s in enumerate(reading.series)])
+
+
+@lru_cache(maxsize=256)
+def _days(start: pd.Timestamp, freq: pd.DateOffset, count: int) -> np.ndarray:
+    return pd.date_range(start, periods=count, freq=freq).to_numpy().astype("M8[D]").astype(int)
+
+
+def _dates(reading: Reading, starts: np.ndarray, stops: np.ndarray) -> np.ndarray | None:
+    """(rows,): days since 1970, if the series have the step whose calendar the network reads."""
+    step = reading.schema.calendar_step
+    if step is None or any(series.freq_str != step for series in reading.series):
+        return None
+    spans = zip(reading.series, starts.tolist(), stops.tolist(), strict=True)
+    days = [_days(time_index(s)[start], s.freq, stop - start) for s, start, stop in spans]
+    return np.concatenate([*days, [0]])
 
 
 def _so_far(reading: Reading) -> np.ndarray:

@@ -26,6 +26,8 @@ FREE_ARGUMENTS += ["dropout", "period_smoothing", "non_negative", "seasons"]
 # What format 2 kept in the network itself, and the normaliser keeps now.
 _STATISTICS = "target", "past", "future", "static", "typical_deviation", "typical_variation"
 _STATISTICS += "was_negative", "counts", "gap_weight"  # type: ignore[assignment]
+# At their starting values, these modules do nothing.
+_ADDED_IN_FORMAT_3 = {"idle", "reversion", "effects", "relative", "usual"}
 
 
 def check_format(version: int) -> None:
@@ -92,8 +94,11 @@ def _from_format_2(module: Any, state: dict[str, Any]) -> None:
     # The floor of a window's scale was 3% of a range, and is 10% of a change.
     state["network.normaliser.least_change"] = 0.3 * state.pop("network.least_range")
     state["network.normaliser.reach"] = module.network.normaliser.reach
-    for name in ("idle", "reversion"):  # At their starting values, these do nothing.
-        state |= getattr(module.network, name).state_dict(prefix=f"network.{name}.")
+    for name, x in module.network.state_dict(prefix="network.").items():
+        if _ADDED_IN_FORMAT_3 & set(name.split(".")):
+            state[name] = {} if isinstance(x, dict) else x
+    if (weight := state.get(name := "network.covariate_head.0.weight")) is not None:
+        state[name] = torch.nn.functional.pad(weight, (0, module.network.shapes.future))
     if "network.linear_skip.change" in state:  # It was stored divided by its learning rate's share.
         share = 0.005 if module.network.options.step_head else 0.1
         state["network.linear_skip.change"] = share * state["network.linear_skip.change"]

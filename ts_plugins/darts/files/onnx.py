@@ -26,6 +26,7 @@ from .onnx_operators import TRANSLATIONS
 
 # A stack of matrices with fewer numbers than this is not worth quantising.
 _LEAST_STACK = 2**14
+_OPSET = 20
 _HISTORIES = "past_target", "past_covariates", "historic_future_covariates"
 _FEATURES = *_HISTORIES, "future_covariates", "static_covariates"
 
@@ -36,22 +37,27 @@ def _context(rows: Tensor, length: int) -> Tensor:
 
 
 class _Chunk(nn.Module):
-    """From histories of any length to one chunk's (B, H, C, P), as `predict` gives it."""
+    """From histories of any length to one chunk's (B, H, C, P), as `predict` gives it.
+
+    With a likelihood, the (B, H, C) point forecast follows.
+    """
 
     def __init__(self, module: ForecastModule, names: list[str]) -> None:
         super().__init__()
         self.network, self.objective, self.names = module.network, module.objective, names
 
-    def forward(self, *tensors: Tensor) -> Tensor:
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given, L = dict(zip(self.names, tensors, strict=True)), self.network.shapes.context
         history = given["past_target"]
         change, lowest = running_change(history)[:, -1], history.nan_to_num().amin(1)
-        phase = given.pop("phase", None)
+        phase, dates = given.pop("phase", None), given.pop("dates", None)
         given |= {name: _context(x, L) for name, x in given.items() if name in _HISTORIES}
         windows = from_stock(PLModuleInput(**given))._replace(
-            change=change, lowest=lowest, phase=phase
+            change=change, lowest=lowest, phase=phase, dates=dates
         )
-        return self.objective.parameters_of(self.objective.shape(self.network(**windows.inputs())))
+        described = self.objective.describe(self.network(**windows.inputs()))
+        parameters = self.objective.parameters_of(described[..., 1:])
+        return (parameters, described[..., 0]) if self.objective.likelihood else (parameters,)
 
 
 def export(model: TorchForecastingModel, path: Path, quantize: bool) -> None:
@@ -67,9 +73,16 @@ def export(model: TorchForecastingModel, path: Path, quantize: bool) -> None:
             repeats = 3 if name in _HISTORIES else 1
             example[name] = torch.tensor(array).repeat(2, repeats, 1)
             axes.append({0: "batch"} | ({1: f"{name}_steps"} if name in _HISTORIES else {}))
-    features = list(example)
+    features, outputs = (
+        list(example),
+        ["prediction", "point"] if model.likelihood else ["prediction"],
+    )
     if model.needs_phase:
         example["phase"] = torch.arange(2)
+        axes.append({0: "batch"})
+    if module.network.effects.kinds is not None:
+        steps = model.input_chunk_length + model.output_chunk_length
+        example["dates"] = torch.arange(steps).repeat(2, 1)
         axes.append({0: "batch"})
     with warnings.catch_warnings(), quiet(names=("torch.onnx", "onnxscript", "onnx_ir", "")):
         warnings.simplefilter("ignore")
@@ -77,7 +90,8 @@ def export(model: TorchForecastingModel, path: Path, quantize: bool) -> None:
             _Chunk(module, list(example)).eval(),
             tuple(example.values()),
             input_names=list(example),
-            output_names=["prediction"],
+            output_names=outputs,
+            opset_version=_OPSET,
             dynamic_shapes=(tuple(axes),),
             custom_translation_table=TRANSLATIONS,
             verbose=False,
@@ -99,7 +113,7 @@ def export(model: TorchForecastingModel, path: Path, quantize: bool) -> None:
         model.likelihood and model.likelihood.parameter_names,
         features,
         list(example),
-        ["prediction"],
+        outputs,
     )
     properties = {
         ONNX_SPEC_METADATA_KEY: asdict(spec),

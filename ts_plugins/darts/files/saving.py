@@ -18,6 +18,7 @@ import pytorch_lightning as pl
 import torch
 from darts.models.forecasting.forecasting_model import GlobalForecastingModel
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
+from darts.utils.serialization import add_safe_globals
 
 from ...guards import replacing
 from .. import _seams
@@ -88,6 +89,10 @@ def as_arrays(weights: dict[str, Any]) -> dict[str, Any]:
         return (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy()
 
     return {name: array(x) if isinstance(x, torch.Tensor) else x for name, x in weights.items()}
+
+
+# Python 3.14 pickles an array through this function, which Darts 0.47 does not yet accept.
+add_safe_globals([np.empty(0).__reduce_ex__(5)[0]])
 
 
 def as_tensors(weights: dict[str, Any]) -> dict[str, Any]:

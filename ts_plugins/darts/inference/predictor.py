@@ -60,6 +60,14 @@ class Predictor:
         self.capacity = self.forecaster.capacity(self.device)
         self.has_width = self.objective.has_width
 
+    @property
+    def relative_covariates(self) -> np.ndarray:
+        """(F,): True for the known covariates that are read against their series' usual value."""
+        columns = self.network.normaliser.future.relative.columns
+        return (
+            np.zeros(self.network.shapes.future, bool) if columns is None else columns.cpu().numpy()
+        )
+
     def windows(self, query: Query, n: int) -> InferenceWindows:
         """The query's windows, for forecasts of `n` steps."""
         return inference_windows(self.model, completed(self.model, query, n), n)

@@ -59,6 +59,9 @@ def forecast(model: TorchForecastingModel, trainer: Any, data: Any, **request: A
     dataset = data.predict_dataset
     if not isinstance(dataset, InferenceWindows):
         return None
+    module, parameters = model.model, request["predict_likelihood_parameters"]
+    if model.likelihood is not None and not (parameters or module.pred_mc_dropout):
+        dataset.share_shocks(module.network.seasons)
     if isinstance(trainer, NoTrainer):
         values = _forecast_directly(model, dataset, request["verbose"])
     else:
@@ -67,7 +70,6 @@ def forecast(model: TorchForecastingModel, trainer: Any, data: Any, **request: A
         dataset.store.release()
     if request["values_only"]:
         return values, Lazy(dataset.schema, len(values)), Lazy(dataset.start_time, len(values))
-    parameters = request["predict_likelihood_parameters"]
     return as_series(values, dataset, model.likelihood if parameters else None)
 
 

@@ -198,6 +198,8 @@ def _initialise(module: ForecastModule, fit: Fit) -> None:
     else:
         data, freq = sample_of(fit.training, module.network.shapes), 1
     sample = procedure.learn_statistics(forecaster, data, freq, by_change=fit.plan is not None)
+    if module.schema and module.network.effects.kinds is None:
+        module.schema = replace(module.schema, calendar_step=None)
     if fit.own_validation and isinstance(fit.validation, TrainingWindows):
         procedure.prepare(module.network, fit.validation.store)
     if not module.initialised:

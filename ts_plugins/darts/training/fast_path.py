@@ -82,6 +82,13 @@ def may_replay(module: PLForecastingModule) -> bool:
     While there are `unknown_hooks`, the answer and the recording hold only until the next epoch
     starts or the next validation ends.
     """
+    try:
+        return _may_replay(module)
+    except AttributeError:  # PyTorch lists hooks only under private names, which may move.
+        return False
+
+
+def _may_replay(module: PLForecastingModule) -> bool:
     trainer, unknown = module.trainer, unknown_hooks(module.trainer)
     steps = trainer.num_training_batches if unknown else trainer.estimated_stepping_batches
     return (

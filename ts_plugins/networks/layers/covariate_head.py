@@ -18,7 +18,7 @@ class CovariateHead(nn.Sequential):
         output = Linear(WIDTH, shapes.parameters)
         output.weight.data.mul_(_START_GAIN)
         nn.init.zeros_(output.bias)
-        inputs = shapes.parameters + shapes.future + shapes.static + 1
+        inputs = shapes.parameters + shapes.future + shapes.static + 1 + shapes.future // 2
         super().__init__(
             *(Linear(inputs, WIDTH), nn.GELU()),
             *(Linear(WIDTH, WIDTH), nn.GELU()),
@@ -28,12 +28,19 @@ class CovariateHead(nn.Sequential):
         self.columns = nn.Parameter(torch.randn(shapes.targets, WIDTH) / 2)
 
     def forward(  # type: ignore[override]
-        self, forecast: Tensor, known: Tensor | None, static: Tensor | None, relative_scale: Tensor
+        self,
+        forecast: Tensor,
+        known: Tensor | None,
+        static: Tensor | None,
+        relative_scale: Tensor,
+        usual: Tensor | None,
     ) -> Tensor:
+        """`known` (B, H, 2F) has the gap flags too, and `usual` (B, 1, F) is of each series."""
         B, H, C, _ = forecast.shape
         features = [forecast, relative_scale.unsqueeze(-1)]
         features += [] if known is None else [known.unsqueeze(2)]
         features += [] if static is None else [static.unsqueeze(1)]
+        features += [] if usual is None else [usual.unsqueeze(2)]
         first, *rest = self
         hidden = first(torch.cat([feature.expand(B, H, C, -1) for feature in features], -1))
         hidden = hidden + self.columns.to(hidden.dtype)

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from .tables import Tables
+
 # A covariate is followed this share of its training range beyond that range, and then held.
 _LEEWAY = 0.5
-# This many ranges beyond, nothing that training showed applies, and it reads as its mean.
-WILD_RANGES = 10
+# Its distance from there counts up to this many ranges.
+_FURTHEST = 10
 
 
 def reciprocal(scale: Tensor) -> Tensor:
@@ -60,6 +62,25 @@ def running_change(y: Tensor) -> Tensor:
     ).exp() * count.sign()
 
 
+class Relative(Tables):
+    """Reads some covariates, such as prices, as logarithms over their series' usual value."""
+
+    names = "columns", "had_zeros"
+    columns: Tensor | None  # (K,), True for those
+    had_zeros: Tensor  # (K,); there a zero stands for no value, and elsewhere for a very low one
+
+    @staticmethod
+    def usual(context: Tensor) -> Tensor:
+        """(B, 1, K): the mean logarithm of the positive ones among (B, L, K) values."""
+        positive = context > 0
+        return torch.where(positive, context, 1).log().sum(1, True) / positive.sum(1, True)
+
+    def forward(self, x: Tensor, usual: Tensor) -> Tensor:
+        assert self.columns is not None
+        x = x.masked_fill(self.columns & self.had_zeros & (x <= 0), torch.nan)
+        return torch.where(self.columns, x.clamp(min=0).log() - usual, x)
+
+
 class Standardiser(nn.Module):
     """Each column's training statistics."""
 
@@ -68,8 +89,9 @@ class Standardiser(nn.Module):
     had_gaps: Tensor
     limits: Tensor
 
-    def __init__(self, columns: int) -> None:
+    def __init__(self, columns: int, context: int = 0) -> None:
         super().__init__()
+        self.context, self.relative = context, Relative()
         # Checkpoints are cast to float32, so the mean is held as a float32 and its remainder.
         self.mean_parts = nn.Buffer(torch.zeros(2, columns))
         self.deviation = nn.Buffer(torch.zeros(columns))
@@ -99,12 +121,20 @@ class Standardiser(nn.Module):
     def _scaled(self, x: Tensor) -> Tensor:
         return (x - self.mean(x.dtype)) * reciprocal(self.deviation).to(x.dtype)
 
+    def _read(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.relative.columns is not None:
+            x = self.relative(x, self.relative.usual(x[:, : self.context]))
+        (low, high), scaled = self.limits, self._scaled(x).to(self.limits.dtype).nan_to_num()
+        return scaled, scaled.clamp(low - _LEEWAY * (high - low), high + _LEEWAY * (high - low))
+
     def forward(self, x: Tensor) -> Tensor:
-        """Standardised values that stay near the training range. A gap or a wild value is zero."""
-        scaled, (low, high) = self._scaled(x).to(self.limits.dtype), self.limits
-        span = high - low
-        plausible = (scaled >= low - WILD_RANGES * span) & (scaled <= high + WILD_RANGES * span)
-        return torch.where(plausible, scaled.clamp(low - _LEEWAY * span, high + _LEEWAY * span), 0)
+        """Standardised (B, T, K) values that stay near the training range. A gap is zero."""
+        return self._read(x)[1]
+
+    def excess(self, x: Tensor) -> Tensor:
+        """By how many deviations they would have gone further."""
+        scaled, held = self._read(x)
+        return (scaled - held).abs().minimum(_FURTHEST * (self.limits[1] - self.limits[0]))
 
 
 def newest(x: Tensor, length: int) -> Tensor:
