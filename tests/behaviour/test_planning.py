@@ -142,11 +142,10 @@ def test_a_validation_series_narrows_or_widens_and_checkpoints_keep_that(name, n
 def test_an_update_keeps_the_calibration_and_learns_from_new_errors(name, update_params):
     y = frame(400, "a")
     fitted = forecaster(name, n_epochs=None, quantiles=LEVELS).fit(y[:200])
-    before = width(fitted).mean()
-    assert width(fitted.update(y[200:201], update_params=update_params)).mean() == pytest.approx(
-        before, rel=0.1
-    )
+    before = fitted.model_.model.objective.widening.mean().item()
+    fitted.update(y[200:201], update_params=update_params)
     factor = fitted.model_.model.objective.widening.mean().item()
+    assert factor == pytest.approx(before, rel=0.1)
     fitted.update(y[201:] + 0.5 * frame(199, "a", 1, 1).to_numpy(), update_params=update_params)
     assert fitted.model_.model.objective.widening.mean() > 1.1 * factor
 

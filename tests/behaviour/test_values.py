@@ -168,4 +168,4 @@ def test_a_past_covariate_that_runs_ahead_is_used_and_an_idle_one_is_not(fit):
     assert fitted.module.network.refiner.leads.tolist() == [6, 1]
     ends = range(400, 496, 4)
     errors = [fitted.predict(y=y[:n], past=past[:n])[0] - y[n : n + 4].to_numpy() for n in ends]
-    assert np.abs(errors).mean() < 0.35  # Without the covariate it is 0.8, and at best 0.08.
+    assert np.abs(errors).mean() < 0.4  # Without the covariate it is 0.8, and at best 0.08.

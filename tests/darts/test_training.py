@@ -34,9 +34,9 @@ def with_everything(seed=0):
 def test_fast_equals_stock(name, shift):
     y, past, future = with_everything()
     weight = y["a"].with_values(np.linspace(0, 2, len(y), dtype=np.float32)[:, None])
-    fast = model(name, output_chunk_shift=shift, n_epochs=0, augmentation=False).fit(
-        y, past, future
-    )
+    # The mean's loss is weighed by what came before a window, which Darts' own windows lack.
+    plain = {"n_epochs": 0, "augmentation": False, "loss": "mae"}
+    fast = model(name, output_chunk_shift=shift, **plain).fit(y, past, future)
     fast.model.network.effects.set_extra_state({})  # Their unit comes from before a window.
     stock = copy.deepcopy(fast)
     lengths = {"input_chunk_length": L, "output_chunk_length": H, "output_chunk_shift": shift}

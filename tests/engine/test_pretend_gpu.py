@@ -6,10 +6,12 @@ from contextlib import nullcontext
 import pandas as pd
 import pytest
 import torch
+from darts.models import DLinearModel
 from darts.utils.likelihood_models.torch import QuantileRegression
 
 from tests.helpers import H, close, ensemble, forecaster, frame, model, series
 from tests.pretend_gpu import PretendGPU
+from ts_plugins.darts._trainers import worker_device
 from ts_plugins.explain import diagnose, explain
 from ts_plugins.networks import PatchTST
 
@@ -57,6 +59,14 @@ def test_an_ensemble_and_an_update(gpu):
     assert len(served.predict_quantiles(range(1, 3 * H), alpha=[0.2])) == 3 * H - 1
     assert set(gpu.seeded) == {1}
     assert gpu.faults == []
+
+
+def test_each_job_has_its_own_gpu_and_an_extra_member_takes_the_ensembles_device(gpu):
+    given = {"accelerator": "gpu"}
+    assert [worker_device(given, job)["devices"] for job in (None, 0, 1, 2)] == [[0], [0], [1], [0]]
+    extra = [DLinearModel(6, H, n_epochs=30, optimizer_kwargs={"lr": 0.02})]
+    fitted = ensemble(extra_members=extra).fit(series())  # It is told to stay on the CPU.
+    assert fitted.blend_.members[-1].model.trainer_params["accelerator"] == "cpu"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Weights and widths, on forecasts whose errors are known."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -29,7 +30,7 @@ def off_by(size, t, width=1.0):
 
 def test_better_members_weigh_more_and_a_hopeless_one_nothing():
     t = truth()
-    weights = choose_weights([off_by(size, t) for size in (1.15, 1, 30)], t, LEVELS, networks=2)
+    weights = choose_weights([off_by(size, t) for size in (1.15, 1, 30)], t, LEVELS, 2, np.ones(3))
     assert weights[1] > weights[0] > 0.3
     assert (weights[2], weights.sum()) == (0, pytest.approx(1))
 
@@ -39,14 +40,14 @@ def test_little_evidence_leaves_the_weights_nearly_equal():
         t = truth(windows)
         forecast = off_by(1, t)
         worse = t.target[..., None].lerp(forecast, 1.2)
-        return choose_weights([forecast, worse], t, LEVELS, networks=2)[0]
+        return choose_weights([forecast, worse], t, LEVELS, 2, np.ones(2))[0]
 
     assert 0.5 < first_weight(4) < 0.55 < 0.7 < first_weight(500)
 
 
 def test_a_network_keeps_some_weight_beside_a_perfect_extra_member():
     t = truth()
-    assert choose_weights([off_by(1, t), off_by(0, t, 0)], t, LEVELS, networks=1)[0] > 0
+    assert choose_weights([off_by(1, t), off_by(0, t, 0)], t, LEVELS, 1, np.ones(2))[0] > 0
 
 
 def test_what_a_member_lacks_is_taken_from_the_others():

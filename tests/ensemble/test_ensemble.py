@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from darts import TimeSeries
 from darts.models import DLinearModel, GlobalNaiveAggregate, LinearRegressionModel, NaiveMean
 from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegression
@@ -21,6 +22,7 @@ from sktime.utils.estimator_checks import check_estimator
 from tests.helpers import TRAINER, H, close, ensemble, frame, panel, series, weights
 from ts_plugins.darts import AutoEnsembleModel
 from ts_plugins.darts.training import jobs
+from ts_plugins.darts.training.steps import Steps
 from ts_plugins.fitting.portfolio import PORTFOLIO
 from ts_plugins.sktime import AutoEnsembleForecaster
 
@@ -150,10 +152,10 @@ def test_an_extra_member_gets_the_weight_that_it_earns():
     assert extra[0].training_series is None
 
 
-def test_a_covariate_that_begins_in_the_newest_rows_leaves_the_weights_equal():
+def test_a_covariate_that_begins_in_the_newest_rows_leaves_the_members_unweighed():
     late = TimeSeries.from_dataframe(frame(110, "u")[95:].reindex(frame(110).index))
     board = ensemble().fit(Y[:100], future_covariates=late).leaderboard_
-    assert list(board["weight"]) == [0.5, 0.5, 0]
+    assert board["validation_error"].isna().all() and (board["weight"][:2] > 0).all()
 
 
 def test_a_member_that_fails_is_reported_and_left_out():
@@ -174,18 +176,59 @@ def test_if_all_fail_that_is_an_error_and_nothing_changes(fitted):
     close(quantiles(fitted), before, 0)
 
 
-def test_a_time_limit_keeps_what_has_finished(monkeypatch):
-    train, clock, late = jobs.Job.train, time.time, []
+def test_a_time_limit_shortens_a_member_and_starts_none_that_cannot_finish(monkeypatch):
+    train, rates = Steps.train, []
 
-    def slowly(*arguments):
-        outcome = train(*arguments)
-        late.append(60)
-        return outcome
+    def step(self, batch):
+        rates.append(self.module.trainer.optimizers[0].param_groups[0]["lr"])
+        return train(self, batch)
 
-    monkeypatch.setattr(jobs.Job, "train", slowly)
-    monkeypatch.setattr(time, "time", lambda: clock() + sum(late))
-    board = ensemble(n_members=4, time_limit=170).fit(Y[:100]).leaderboard_.sort_index()
-    assert list(board["note"][:4]) == ["", "", "out of time", "out of time"]
+    monkeypatch.setattr(Steps, "train", step)
+    monkeypatch.setattr(time, "time", lambda: float(len(rates)))  # A step takes a second.
+    setup = jobs.Job._network
+    monkeypatch.setattr(jobs.Job, "_network", lambda *x: rates.extend([0] * 10) or setup(*x))
+    model = ensemble(n_members=3, n_epochs=None, time_limit=160).fit(Y[:100])
+    notes = list(model.leaderboard_.sort_index()["note"])
+    assert notes[0] == "" and notes[1].startswith("cut short") and notes[2] == "out of time"
+    assert 140 < len(rates) <= 160
+    assert rates[-1] < max(rates[-50:]) / 4
+
+
+def test_few_rows_lean_on_the_pretrained_member():
+    assert ensemble().fit(Y[:20]).leaderboard_.loc["1 PretrainedTransformer", "weight"] > 0.8
+
+
+def test_an_extra_member_reads_no_gap_and_no_wild_value():
+    model = ensemble(extra_members=[LinearRegressionModel(12, output_chunk_length=H)])
+    values = Y.values()
+    values[[50, 297]], values[[80, 295]] = np.nan, -999
+    model.fit(Y.with_values(values))
+    assert model.leaderboard_.loc["3 LinearRegression", "weight"] > 0.1
+    close(model.predict(H).values(), model.predict(H, Y).values(), 0.3)
+
+
+def test_an_extra_member_that_the_series_is_too_short_for_leaves_after_pretraining():
+    extra = [LinearRegressionModel(24, output_chunk_length=H)]
+    model = forecaster(extra_members=extra, output_chunk_length=H)
+    assert (
+        model
+        == model.clone()
+        != forecaster(extra_members=[LinearRegressionModel(3)], output_chunk_length=H)
+    )
+    model.pretrain(panel([frame(200, "a", seed) for seed in range(2)]))
+    with pytest.warns(UserWarning, match="LinearRegression is left out"):
+        assert len(model.fit(frame(20, "a"), fh=[1]).predict()) == 1
+    assert model.leaderboard_.loc["3 LinearRegression", "weight"] == 0
+    assert model.leaderboard_["weight"].sum() == pytest.approx(1)
+
+
+def test_an_error_for_memory_names_what_an_ensemble_takes(monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Steps, "train", full)
+    with pytest.raises(torch.OutOfMemoryError, match="lower `input_chunk_length`"):
+        ensemble().fit(Y)
 
 
 def test_the_shortest_time_limit_still_gives_a_forecast():

@@ -14,12 +14,12 @@ from torch import Tensor
 from ..arguments import Length, check
 from ..distributions.blending import Truth, blend_width_losses, blended, choose_weights, widened
 from ..distributions.calibration import FACTORS, HALF_TRUST, best_factors, remembered, step_groups
-from ..distributions.evidence import trust
+from ..distributions.evidence import evidence, trust
 from ..distributions.paths import Request, reordered_like
-from ..engine import seeded
+from ..engine import explain_out_of_memory, seeded
 from ..fitting.windows import validation_size
 from ..networks.layers.interpolation import between_quantiles
-from ._members import Member, NetworkMember
+from ._members import MEMORY_REMEDY, Member, NetworkMember
 from ._seams import Several
 from .data.datasets import InferenceWindows
 from .data.query import Query
@@ -31,6 +31,8 @@ _FEWEST_PATHS = 32
 # Neighbouring origins make nearly the same errors, and each costs every member a pass. So an update
 # scores one in this many, but at least this many.
 _NEIGHBOURS, _FEWEST_WINDOWS = 4, 16
+# With this much evidence, another member counts half as much as a pretrained one.
+_HALF_LEARNED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +45,17 @@ class Blend:
     evidence: float = 0
 
     @classmethod
-    def equal(cls, members: list[Member], horizon: int) -> Self:
-        """The blend of members whose errors are unknown."""
+    def unweighed(cls, members: list[Member], horizon: int, windows: int) -> Self:
+        """The blend of members whose errors are unknown, on data with this many unseen windows.
+
+        The fewer those are, the less any has learned, and the more it leans on a pretrained one.
+        """
+        pretrained = np.array(
+            [isinstance(m, NetworkMember) and m.model.is_pretrained for m in members]
+        )
+        weights = np.where(pretrained, 1, trust(evidence(windows, horizon), _HALF_LEARNED))
         losses = np.zeros((len(FACTORS), len(step_groups(horizon))))
-        return cls(members, [1 / len(members)] * len(members), losses)
+        return cls(members, (weights / weights.sum()).tolist(), losses)
 
     @property
     def lead(self) -> NetworkMember:
@@ -62,18 +71,26 @@ class Blend:
     def weighed(self, unseen: Sequence[Tensor], truth: Truth) -> Self:
         """The blend that these forecasts of its members support."""
         networks = sum(isinstance(member, NetworkMember) for member in self.members)
-        weights = choose_weights(unseen, truth, self.levels, networks)
+        weights = choose_weights(unseen, truth, self.levels, networks, np.array(self.weights))
         kept = np.flatnonzero(weights).tolist()
         blend = replace(
             self, members=[self.members[i] for i in kept], weights=weights[kept].tolist()
         )
         return blend.calibrated([unseen[i] for i in kept], truth, truth.evidence)
 
-    def calibrated(self, unseen: Sequence[Tensor], truth: Truth, evidence: float) -> Self:
-        """The blend after its errors on more unseen windows."""
+    def without(self, gone: Sequence[Member]) -> Self:
+        """The blend in which the others share the weight of these."""
+        kept = {
+            m: weight for m, weight in zip(self.members, self.weights, strict=True) if m not in gone
+        }
+        total = sum(kept.values())
+        return replace(self, members=list(kept), weights=[x / total for x in kept.values()])
+
+    def calibrated(self, unseen: Sequence[Tensor], truth: Truth, amount: float) -> Self:
+        """The blend after more unseen windows, which are this `amount` of evidence."""
         new = blend_width_losses(blended(unseen, self.weights), truth, self.levels)
-        losses, evidence = remembered(torch.tensor(self.losses), self.evidence, new, evidence)
-        return replace(self, losses=losses.numpy(), evidence=evidence)
+        losses, total = remembered(torch.tensor(self.losses), self.evidence, new, amount)
+        return replace(self, losses=losses.numpy(), evidence=total)
 
     def widening(self, n: int) -> Tensor:
         """(n, 1, 1): the factors on the widths. Beyond the chunk, the last step's holds."""
@@ -170,13 +187,16 @@ def forecast(
     windows = predictor.windows(query, n)
     data = query.series, windows.query.past, windows.query.future
     GlobalForecastingModel.predict(model, n, *data, num_samples, None, parameters, show_warnings)
-    if model.likelihood is None:
-        return predictor.points(windows, n)[..., None], windows
-    if parameters:
-        values = predictor.quantiles(windows, n, model.likelihood.quantiles)
-        return values.reshape(len(values), n, -1, 1), windows
-    with seeded(model.next_seed() if random_state is None else random_state, predictor.lead.device):
-        return predictor.samples(windows, n, num_samples), windows
+    with explain_out_of_memory(MEMORY_REMEDY):
+        if model.likelihood is None:
+            return predictor.points(windows, n)[..., None], windows
+        if parameters:
+            values = predictor.quantiles(windows, n, model.likelihood.quantiles)
+            return values.reshape(len(values), n, -1, 1), windows
+        with seeded(
+            model.next_seed() if random_state is None else random_state, predictor.lead.device
+        ):
+            return predictor.samples(windows, n, num_samples), windows
 
 
 add_safe_globals([Blend])

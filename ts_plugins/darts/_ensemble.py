@@ -57,6 +57,15 @@ _RULES = {
 _NAIVE = "seasonal naive"
 
 
+def _note(member: Member, outcome: jobs.Outcome) -> str:
+    """What the leaderboard says of a member. A failure is also a warning."""
+    if outcome.error is None:
+        return outcome.note
+    note = f"failed with {type(outcome.error).__name__}: {outcome.error}"
+    warnings.warn(f"Member {member.name} is left out, as it {note}", stacklevel=4)
+    return note
+
+
 @dataclass(eq=False, repr=False)
 class EnsembleKeywords:
     """
@@ -142,20 +151,14 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
         deadline = start + self.time_limit if self.time_limit else None
         trainer = self.pl_trainer_kwargs or {}
         job = jobs.Job(data, data.at_most(validation_size(targets[0].width)), trainer, deadline)
-        run = partial(
-            jobs.run, deadline=deadline, n_jobs=self.n_jobs, verbose=is_verbose(trainer, verbose)
-        )
+        run = partial(jobs.run, job, n_jobs=self.n_jobs, verbose=is_verbose(trainer, verbose))
         with all_or_nothing(self):
             if self.blend_ is None:
                 entries = self._entries(data, epochs or plain(self.n_epochs))
-                self._take(entries, run(job.train, list(entries)), job.trial)
+                self._take(entries, run(jobs.Job.train, list(entries)), job.trial)
             else:
-                members = self.blend_.members
-                outcomes = run(partial(job.train_further, epochs=epochs), members)
-                if errors := [each.error for each in outcomes if each.error]:
-                    raise errors[0]
-                members = [new.member or old for new, old in zip(outcomes, members, strict=True)]
-                self.blend_ = replace(self.blend_, members=members)
+                work = partial(jobs.Job.train_further, epochs=epochs)
+                self._renew(self.blend_, run(work, self.blend_.members))
             self.training_series = self.past_covariate_series = self.future_covariate_series = None
             super().fit(*map(seq2series, given))
         return self
@@ -201,7 +204,15 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
         layout = levels, H, self.loss == "mean", columns, first.dtype.name
         lead, *others = starmap(network, enumerate(recipes(self.n_members), 1))
         extra = [
-            (ExtraMember(f"{number} {type(m).__name__.removesuffix('Model')}", m, *layout), str(m))
+            (
+                ExtraMember(
+                    f"{number} {type(m).__name__.removesuffix('Model')}",
+                    m,
+                    *layout,
+                    seasons=list(found),
+                ),
+                str(m),
+            )
             for number, m in enumerate(self.extra_members or (), self.n_members + 1)
         ]
         return dict([lead, *extra, *others])  # type: ignore[list-item]
@@ -215,7 +226,7 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
             raise error
         trained += [each for each in outcomes if isinstance(each.member, ExtraMember)]
         members, unseen, *_ = map(list, zip(*trained, strict=True))
-        blend, errors = Blend.equal(members, self.output_chunk_length), {}
+        blend, errors = Blend.unweighed(members, self.output_chunk_length, len(trial)), {}
         if all(each is not None for each in unseen):
             truth, naive = blend.lead.truth(trial)
             medians = {m.name: median_of(x) for m, x in zip(members, unseen, strict=True)}
@@ -225,14 +236,25 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
         self.blend_, self._rows = blend, {}
         weights = {m.name: weight for m, weight in zip(blend.members, blend.weights, strict=True)}
         for (member, settings), outcome in zip(entries.items(), outcomes, strict=True):
-            name, note = member.name, "" if outcome.member else "out of time"
-            if outcome.error is not None:
-                note = f"failed with {type(outcome.error).__name__}: {outcome.error}"
-                warnings.warn(f"Member {name} is left out, as it {note}", stacklevel=3)
+            name, note = member.name, _note(member, outcome)
             scores = errors.get(name, np.nan), weights.get(name, 0.0)
             self._rows[name] = settings, *scores, outcome.seconds, note
         season = {"season": BlendPredictor(self).lead.network.period}
         self._rows[_NAIVE] = season, errors.get(_NAIVE, np.nan), 0.0, 0.0, ""
+
+    def _renew(self, blend: Blend, outcomes: list[jobs.Outcome]) -> None:
+        """Take the members after a further fit. An extra one that failed is left out."""
+        pairs = list(zip(blend.members, outcomes, strict=True))
+        for member, outcome in pairs:
+            if outcome.error and isinstance(member, NetworkMember):
+                raise outcome.error
+        blend = replace(blend, members=[outcome.member or member for member, outcome in pairs])
+        self.blend_ = blend.without([member for member, outcome in pairs if outcome.error])
+        weights = {m.name: x for m, x in zip(self.blend_.members, self.blend_.weights, strict=True)}
+        for member, outcome in pairs:
+            settings, error, _, seconds, note = self._rows[member.name]
+            note = _note(member, outcome) or note
+            self._rows[member.name] = settings, error, weights.get(member.name, 0.0), seconds, note
 
     def next_seed(self) -> int:
         """A seed for a member or for samples, which `random_state` decides."""

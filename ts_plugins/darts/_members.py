@@ -1,6 +1,6 @@
 """The fitted members of an ensemble. They never change, and forecast in the fitted column order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -25,11 +25,17 @@ from . import _seams
 from ._module import ForecastModule
 from ._quiet import quiet
 from ._seams import Several
+from ._trainers import on_this_machine
+from .data.cleaning import held, tamed
 from .data.datasets import InferenceWindows
 from .data.query import Query
 from .files.saving import as_arrays, as_tensors
 from .inference.predictor import Predictor
 
+MEMORY_REMEDY = (
+    "Ask for fewer series, steps or samples at once, or lower `input_chunk_length` or `n_jobs`."
+)
+_DEVICE = "accelerator", "devices", "strategy", "num_nodes"
 # An extra member's quantiles come from this many samples, unless it gives them itself.
 _SAMPLES = 200
 
@@ -113,6 +119,7 @@ class ExtraMember:
     columns: dict[str, list[str]]  # the names by role, in the ensemble's order
     dtype: str  # that of its training data, which a network of Darts insists on
     clean: bool = False
+    seasons: Sequence[float] = ()
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
@@ -125,6 +132,7 @@ class ExtraMember:
     def __setstate__(self, state: dict[str, Any]) -> None:
         for model, weights in zip(_torch_models(state["model"]), state.pop("weights"), strict=True):
             _seams.give_weights(model, as_tensors(weights))
+            model.trainer_params = on_this_machine(model.trainer_params)
         vars(self).update(state)
 
     def cleaned(self) -> Self:
@@ -142,13 +150,26 @@ class ExtraMember:
         past = query.past if self.model.supports_past_covariates else None
         future = query.future if self.model.supports_future_covariates else None
         series = each(query.series, "target", self.columns.get("static"))
-        return replace(query, series=series, past=each(past, "past"), future=each(future, "future"))
+        past, future = (
+            x and list(map(held, x)) for x in (each(past, "past"), each(future, "future"))
+        )
+        return replace(query, series=series, past=past, future=future)
 
-    def fitted(self, query: Query) -> Self:
-        """A copy, trained afresh on those of the series that are long enough for it."""
+    def _tamed(self, query: Query) -> Query:
+        roles = zip(query.series, *filter(None, (query.past, query.future)), strict=True)
+        return replace(query, series=[tamed(y, others, self.seasons) for y, *others in roles])
+
+    def fitted(self, query: Query, trainer: dict[str, Any]) -> Self:
+        """A copy, trained afresh on those of the series that are long enough for it.
+
+        A network takes the device of the `trainer`, unless its own settings name one.
+        """
         model = self.model.untrained_model()
+        for each in _torch_models(model):
+            if not set(_DEVICE) & set(each.model_params.get("pl_trainer_kwargs") or ()):
+                each.trainer_params |= {name: trainer[name] for name in _DEVICE}
         enough = [i for i, s in enumerate(query.series) if len(s) >= model.min_train_series_length]
-        query = self._arranged(query.only(enough) if enough else query)
+        query = self._tamed(self._arranged(query.only(enough) if enough else query))
         if query.past and model.output_chunk_length < self.horizon:
             raise ValueError(
                 f"With past covariates, its `output_chunk_length` must be at least {self.horizon}."
@@ -172,7 +193,7 @@ class ExtraMember:
             windows = query.only(owners[able].tolist())
             pairs = zip(windows.series, origins[able].tolist(), strict=True)
             seen = [_seams.first_rows(series, count) for series, count in pairs]
-            values[able] = self._ask(n, replace(windows, series=seen))
+            values[able] = self._ask(n, self._tamed(replace(windows, series=seen)))
         values[np.isinf(values)] = np.nan
         return torch.from_numpy(values if spread else values[..., :1])
 

@@ -168,6 +168,11 @@ class ForecastModule(PLForecastingModule):
     def on_train_epoch_start(self) -> None:
         self.steps.after_callbacks()
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
+        """A callback may define `ends_round()`. Lightning ends an epoch at -1."""
+        asked = (getattr(each, "ends_round", bool) for each in self.trainer.callbacks)  # type: ignore[attr-defined]
+        return -1 if any(ends() for ends in asked) else None
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss, trainer = self.steps.train(batch), self.trainer
         # Logging and checking wait for the device, so most steps do neither.

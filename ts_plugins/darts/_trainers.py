@@ -1,6 +1,5 @@
 """What a model's `pl_trainer_kwargs` mean for its trainers and its device."""
 
-import multiprocessing
 from typing import Any
 
 import torch
@@ -50,15 +49,16 @@ def one_device(given: dict[str, Any]) -> dict[str, Any]:
     return {"strategy": "auto", "num_nodes": 1, "devices": 1 if index is None else [index]}
 
 
-def worker_device(given: dict[str, Any]) -> dict[str, Any]:
-    """`one_device`, except that worker processes share out the GPUs that the settings allow."""
-    # A pool numbers its processes in a row, at the end of their names.
-    number, arguments = multiprocessing.current_process().name.rpartition("-")[2], one_device(given)
-    if device_of(given).type != "cuda" or not number.isdigit():
+def worker_device(given: dict[str, Any], job: int | None) -> dict[str, Any]:
+    """`one_device`, except that numbered jobs take the GPUs that the settings allow in turn."""
+    arguments, kind = one_device(given), device_of(given).type
+    if given.get("accelerator", "auto") == "auto":
+        arguments["accelerator"] = kind
+    if kind != "cuda" or job is None:
         return arguments
     devices = given.get("devices", "auto")
     named = CUDAAccelerator.parse_devices(-1 if devices == "auto" else devices) or [0]
-    return arguments | {"devices": [named[int(number) % len(named)]]}
+    return arguments | {"devices": [named[job % len(named)]]}
 
 
 def trainer_arguments(given: dict[str, Any], bar: ProgressBar | None) -> dict[str, Any]:

@@ -17,11 +17,12 @@ from .likelihoods import pinball
 
 # The weights are chosen in this many equal parts, on at most this many targets.
 _PARTS, _MOST_TARGETS = 20, 2**15
-# The chosen weights count at most this much against equal ones, and half of that with this much
+# The chosen weights count at most this much against prior ones, and half of that with this much
 # evidence. The newest rows are one stretch of time, which the future need not resemble.
 _MOST_TRUST, _HALF_TRUST = 0.5, 20
-# A member whose loss is this many times the best one's has no claim to an equal weight.
-_HOPELESS = 1.25
+# A member whose loss is this many times the best one's has no claim to its prior weight.
+# With this little evidence, the factor is squared.
+_HOPELESS, _HALF_JUDGED = 1.25, 10
 
 
 class Truth(NamedTuple):
@@ -87,9 +88,9 @@ def widened(forecast: Tensor, factors: Tensor | float, floor: Tensor) -> Tensor:
 
 
 def choose_weights(
-    forecasts: Sequence[Tensor], truth: Truth, levels: Tensor, networks: int
+    forecasts: Sequence[Tensor], truth: Truth, levels: Tensor, networks: int, prior: np.ndarray
 ) -> np.ndarray:
-    """The weights whose blend has the lowest quantile loss, shrunk towards equal ones.
+    """The weights whose blend has the lowest quantile loss, shrunk towards the `prior` ones.
 
     The first `networks` forecasts lack nothing, and the best of them always gets some weight.
     """
@@ -109,10 +110,11 @@ def choose_weights(
         parts[best] += 1
 
     losses = (pinball(errors, levels).mean(-1) @ weight).numpy()
-    hopeful = losses <= _HOPELESS * losses.min()
-    hopeful[losses[:networks].argmin()] = True
+    bound = _HOPELESS ** (1 / trust(truth.evidence, _HALF_JUDGED))
+    claims, best = prior * (losses <= bound * losses.min()), losses[:networks].argmin()
+    claims[best] = max(claims[best], claims.sum() / _PARTS)
     share = _MOST_TRUST * trust(truth.evidence, _HALF_TRUST)
-    return share * parts / _PARTS + (1 - share) * hopeful / hopeful.sum()
+    return share * parts / _PARTS + (1 - share) * claims / claims.sum()
 
 
 def blend_width_losses(forecast: Tensor, truth: Truth, levels: Tensor) -> Tensor:

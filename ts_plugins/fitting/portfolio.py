@@ -51,8 +51,8 @@ class EnsembleConfig:
     effort : float
         Multiplies the steps of each network's planned fit. It does nothing with `n_epochs`.
     time_limit : float or None
-        Seconds after which training stops, and the members that have finished are blended. If none
-        has, the first is kept as far as it got. An extra member is not interrupted.
+        Seconds for the whole fit. A network's training is shortened to fit them, and a member that
+        could not finish is not started. An extra member is not interrupted.
     extra_members : sequence of Darts models or None
         Unfitted global models to blend in, such as ``LightGBMModel`` or ``Chronos2Model``.
     n_jobs : int or None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from sktime.utils.deep_equals import deep_equals
 
 from ..arguments import values_of
 from ..darts.interface import AutoEnsembleModel
@@ -34,6 +35,17 @@ class AutoEnsembleForecaster(EnsembleConfig, TableForecaster):
     >>> len(forecaster.fit(load_airline(), fh=[1, 2, 3]).predict())
     3
     """
+
+    def __eq__(self, other: object) -> bool:
+        """As in sktime. Darts' models have no equality, so extra members go by their settings."""
+
+        def settings(forecaster: Any) -> dict[str, Any]:
+            extra = [repr(member) for member in forecaster.extra_members or ()]
+            return forecaster.get_params(deep=False) | {"extra_members": extra}
+
+        return isinstance(other, AutoEnsembleForecaster) and deep_equals(
+            settings(self), settings(other)
+        )
 
     def _new_model(self, data: DartsData, furthest: int | None, **shared: Any) -> AutoEnsembleModel:
         L, H = (

@@ -4,6 +4,7 @@ A replay runs none of the step's Python, so it is allowed only where nothing can
 """
 
 import threading
+from contextvars import ContextVar
 
 import pytorch_lightning as pl
 import torch
@@ -15,6 +16,8 @@ from ...engine import has_hooks
 
 # Recording takes about as long as this many replays save.
 _FEWEST_REPLAYS = 10
+# Captures share a stream, so only the main thread replays, or one that others take turns with.
+SOLE_TRAINER = ContextVar("sole_trainer", default=False)
 # The hooks of these classes only watch training.
 _WATCHERS = (
     pl.Callback,
@@ -93,7 +96,7 @@ def _may_replay(module: PLForecastingModule) -> bool:
     steps = trainer.num_training_batches if unknown else trainer.estimated_stepping_batches
     return (
         steps not in range(_FEWEST_REPLAYS)  # An endless fit has -1.
-        and threading.current_thread() is threading.main_thread()
+        and (threading.current_thread() is threading.main_thread() or SOLE_TRAINER.get())
         and (module.on_gpu or (module.device.type == "cpu" and not module.settings.torch_compile))
         and trainer.world_size == 1
         and trainer.accumulate_grad_batches == 1

@@ -4,9 +4,7 @@ import copy
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import joblib
@@ -15,12 +13,18 @@ from darts.models.forecasting.torch_forecasting_model import TorchForecastingMod
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ...engine import explain_out_of_memory
 from ...guards import lock_of
 from .. import _seams
-from .._members import ExtraMember, Member, NetworkMember
+from .._members import MEMORY_REMEDY, ExtraMember, Member, NetworkMember
 from .._module import ForecastModule
 from .._trainers import worker_device
 from ..data.query import Query
+from .fast_path import SOLE_TRAINER
+from .pace import Pace
+
+# A member starts if the time left is this many times what an earlier one took beside its steps.
+_OVERHEADS_TO_START = 2
 
 
 class Outcome(NamedTuple):
@@ -30,6 +34,7 @@ class Outcome(NamedTuple):
     unseen: Tensor | None = None  # its forecasts of the trial, from before it had seen those rows
     seconds: float = 0
     error: Exception | None = None
+    note: str = ""
 
 
 class _Unseen(pl.Callback):
@@ -56,15 +61,41 @@ class Job:
     trial: Query  # the forecasts of those rows that are scored
     trainer: dict[str, Any]
     deadline: float | None  # by the wall clock, which other processes share
+    # The seconds that each network in this process took beside its steps.
+    overheads: list[float] = field(default_factory=list)
+    pace: Pace | None = None
+
+    def attempt(self, work: Work, member: Member, number: int, side_by_side: bool) -> Outcome:
+        """Do the work for the member with this number, if it is the first or can finish in time."""
+        # PyTorch has one generator in a process, so threads take turns, or no seed would hold.
+        with lock_of(Job):
+            start = time.time()
+            needed = _OVERHEADS_TO_START * max(self.overheads, default=0)
+            if number and self.deadline is not None and start + needed > self.deadline:
+                return Outcome(note="out of time")
+            pace = None if self.deadline is None else Pace(self.deadline)
+            trainer = self.trainer | worker_device(self.trainer, number if side_by_side else None)
+            try:
+                with SOLE_TRAINER.set(True), explain_out_of_memory(MEMORY_REMEDY):
+                    outcome = work(replace(self, trainer=trainer, pace=pace), member)
+            except Exception as error:
+                outcome = Outcome(error=_without_frames(error))
+        seconds = time.time() - start
+        if isinstance(outcome.member, NetworkMember):
+            kept = {name: x for name, x in self.trainer.items() if name != "callbacks"}
+            _seams.set_trainer(outcome.member.model, kept)
+            self.overheads.append(seconds - (pace.seconds if pace else 0))
+        if pace and pace.taken < pace.planned:
+            note = f"cut short to {pace.taken} of {pace.planned} steps"
+            outcome = outcome._replace(note=note)
+        return outcome._replace(seconds=seconds)
 
     def _fit(
         self, model: TorchForecastingModel, data: Query, epochs: int = 0, *callbacks: Any
     ) -> Any:
-        """The model after a fit on this worker's device, without its series and its callbacks."""
-        trainer = {**self.trainer, **worker_device(self.trainer)}
-        trainer["callbacks"] = [*callbacks, *copy.deepcopy(trainer.get("callbacks") or [])]
-        if self.deadline is not None:
-            trainer["max_time"] = timedelta(seconds=max(self.deadline - time.time(), 1e-3))
+        """The model after a fit, without its series and its callbacks."""
+        users = copy.deepcopy(self.trainer.get("callbacks") or [])
+        trainer = self.trainer | {"callbacks": [*callbacks, *filter(None, [self.pace]), *users]}
         _seams.set_trainer(model, trainer).fit(
             data.series,
             data.past,
@@ -73,8 +104,7 @@ class Job:
             epochs=epochs,
             verbose=False,
         )
-        kept = {name: x for name, x in self.trainer.items() if name != "callbacks"}
-        return _seams.set_trainer(_seams.cleaned(model), kept)
+        return _seams.set_trainer(_seams.cleaned(model), trainer | {"callbacks": []})
 
     def _network(self, member: NetworkMember) -> tuple[Member, Member | None]:
         """The member after its fit and, if the data allows, before it had seen the newest rows."""
@@ -95,35 +125,32 @@ class Job:
         if isinstance(member, NetworkMember):
             member, earlier = self._network(member)
         else:
-            member, earlier = member.fitted(self.data), member.fitted(self.data.earlier())
+            member, earlier = (
+                member.fitted(x, self.trainer) for x in (self.data, self.data.earlier())
+            )
         unseen = earlier.backtest(self.trial) if earlier and self.trial else None
         if unseen is not None and unseen.isnan().all():
-            raise ValueError("It forecast none of the newest rows. It may not accept gaps.")
+            raise ValueError("It forecast none of the newest rows.")
         return Outcome(member, unseen)
 
     def train_further(self, member: Member, epochs: int) -> Outcome:
         """Continue a copy of a network. An extra member starts afresh."""
         if isinstance(member, ExtraMember):
-            return Outcome(member.fitted(self.data))
+            return Outcome(member.fitted(self.data, self.trainer))
         model = self._fit(copy.deepcopy(member.model), self.data, epochs)
         return Outcome(replace(member, model=model))
 
 
-def _attempt(work: Callable[[], Outcome], deadline: float | None, first: bool) -> Outcome:
-    # PyTorch has one generator in a process, so threads take turns, or no seed would hold.
-    with lock_of(Job):
-        start = time.time()
-        if deadline is not None and start > deadline and not first:
-            return Outcome()
-        try:
-            outcome = work()
-        except Exception as error:
-            traceback.clear_frames(error.__traceback__)  # They hold the activations.
-            outcome = Outcome(error=error)
-    stopped = deadline is not None and time.time() > deadline
-    if stopped and isinstance(outcome.member, NetworkMember) and not first:
-        outcome = Outcome()
-    return outcome._replace(seconds=time.time() - start)
+type Work = Callable[[Job, Member], Outcome]
+
+
+def _without_frames(error: Exception) -> Exception:
+    """The frames of an error and of its causes hold the activations."""
+    cause: BaseException | None = error
+    while cause is not None:
+        traceback.clear_frames(cause.__traceback__)
+        cause = cause.__context__
+    return error
 
 
 class _Parallel(joblib.Parallel):
@@ -138,16 +165,13 @@ class _Parallel(joblib.Parallel):
 
 
 def run(
-    work: Callable[[Member], Outcome],
-    members: Sequence[Member],
-    deadline: float | None,
-    n_jobs: int | None,
-    verbose: bool,
+    job: Job, work: Work, members: Sequence[Member], n_jobs: int | None, verbose: bool
 ) -> list[Outcome]:
     """Do the work for each member, under one progress bar."""
+    side_by_side = joblib.effective_n_jobs(n_jobs) > 1
     attempts = (
-        joblib.delayed(_attempt)(partial(work, member), deadline, first=not i)
-        for i, member in enumerate(members)
+        joblib.delayed(job.attempt)(work, member, number, side_by_side)
+        for number, member in enumerate(members)
     )
     with tqdm(None, "Training", len(members), unit="member", delay=1, disable=not verbose) as bar:
         return _Parallel(n_jobs, bar)(attempts)
