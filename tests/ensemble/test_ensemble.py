@@ -195,7 +195,8 @@ def test_a_time_limit_shortens_a_member_and_starts_none_that_cannot_finish(monke
 
 
 def test_few_rows_lean_on_the_pretrained_member():
-    assert ensemble().fit(Y[:20]).leaderboard_.loc["1 PretrainedTransformer", "weight"] > 0.8
+    board = ensemble().fit(series(30, noise=1)).leaderboard_
+    assert board.loc["1 PretrainedTransformer", "weight"] > 0.8
 
 
 def test_an_extra_member_reads_no_gap_and_no_wild_value():

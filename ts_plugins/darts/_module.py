@@ -30,6 +30,7 @@ from .files.formats import (
     older_config,
 )
 from .training.optimizer import ADAMS, completed
+from .training.pace import pace_of
 from .training.steps import Steps
 
 
@@ -169,9 +170,8 @@ class ForecastModule(PLForecastingModule):
         self.steps.after_callbacks()
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
-        """A callback may define `ends_round()`. Lightning ends an epoch at -1."""
-        asked = (getattr(each, "ends_round", bool) for each in self.trainer.callbacks)  # type: ignore[attr-defined]
-        return -1 if any(ends() for ends in asked) else None
+        """Lightning ends an epoch at -1."""
+        return -1 if (pace := pace_of(self.trainer)) and pace.ends_round() else None
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss, trainer = self.steps.train(batch), self.trainer

@@ -118,11 +118,17 @@ def calibrate(model: Forecaster, unseen: Iterable[Windows], count: int) -> None:
 
 
 def stages(
-    model: Forecaster, split: Split, epochs: int, planned: bool, on_unseen: Callable[[], None]
+    model: Forecaster,
+    split: Split,
+    epochs: int,
+    planned: bool,
+    on_unseen: Callable[[], None],
+    hurried: Callable[[], bool],
 ) -> Iterator[Stage]:
     """The host trains each stage before it asks for the next, or gives up on it.
 
     `on_unseen` is called if and when the model is trained and has not yet seen the newest rows.
+    A fit that is `hurried` by then does not calibrate.
     """
     held_out = held_out_epochs(epochs, planned)
     if held_out:
@@ -130,7 +136,7 @@ def stages(
     else:
         yield Stage(split.everything, epochs, holds_out=False)
 
-    if held_out or not model.initialised:
+    if (held_out or not model.initialised) and not hurried():
         before = model.objective.widening.clone()
         calibrate(model, split.validation.batches(model.capacity()), len(split.newest))
         if model.initialised:  # An earlier fit may have seen these rows, which flatters it.

@@ -15,6 +15,7 @@ from ...fitting import procedure
 from ...fitting.windows import Split
 from .._module import ForecastModule
 from ..data.datasets import TrainingWindows
+from .pace import pace_of
 
 
 class Follower(pl.Callback):
@@ -54,11 +55,14 @@ class Stages(Follower):
                 if hasattr(callback, "on_unseen"):
                     callback.on_unseen(module)
 
+        def hurried() -> bool:
+            return (pace := pace_of(trainer)) is not None and pace.is_behind
+
         batches = trainer.estimated_stepping_batches * trainer.accumulate_grad_batches
         epochs = int(batches // max(trainer.num_training_batches, 1))
         model = replace(module.forecaster, initialised=self.initialised)
         planned = module.steps.plan is not None
-        self.stages = procedure.stages(model, self.split, epochs, planned, on_unseen)
+        self.stages = procedure.stages(model, self.split, epochs, planned, on_unseen, hurried)
         self._next_stage()
 
     def _next_stage(self) -> None:

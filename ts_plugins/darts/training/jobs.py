@@ -1,6 +1,7 @@
 """Training the members of an ensemble, in turn or side by side."""
 
 import copy
+import math
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -64,20 +65,21 @@ class Job:
     # The seconds that each network in this process took beside its steps.
     overheads: list[float] = field(default_factory=list)
     pace: Pace | None = None
+    alone: bool = False  # whether no other member has started
 
     def attempt(self, work: Work, member: Member, number: int, side_by_side: bool) -> Outcome:
         """Do the work for the member with this number, if it is the first or can finish in time."""
         # PyTorch has one generator in a process, so threads take turns, or no seed would hold.
         with lock_of(Job):
             start = time.time()
-            needed = _OVERHEADS_TO_START * max(self.overheads, default=0)
-            if number and self.deadline is not None and start + needed > self.deadline:
+            overhead, alone = max(self.overheads, default=0), not (number or side_by_side)
+            if number and start + _OVERHEADS_TO_START * overhead > (self.deadline or math.inf):
                 return Outcome(note="out of time")
-            pace = None if self.deadline is None else Pace(self.deadline)
+            pace = None if self.deadline is None else Pace(self.deadline, overhead / 2)
             trainer = self.trainer | worker_device(self.trainer, number if side_by_side else None)
             try:
                 with SOLE_TRAINER.set(True), explain_out_of_memory(MEMORY_REMEDY):
-                    outcome = work(replace(self, trainer=trainer, pace=pace), member)
+                    outcome = work(replace(self, trainer=trainer, pace=pace, alone=alone), member)
             except Exception as error:
                 outcome = Outcome(error=_without_frames(error))
         seconds = time.time() - start
@@ -85,7 +87,8 @@ class Job:
             kept = {name: x for name, x in self.trainer.items() if name != "callbacks"}
             _seams.set_trainer(outcome.member.model, kept)
             self.overheads.append(seconds - (pace.seconds if pace else 0))
-        if pace and pace.taken < pace.planned:
+        if pace and pace.is_behind:
+            self.overheads.append(math.inf)  # What it has left is too little for another.
             note = f"cut short to {pace.taken} of {pace.planned} steps"
             outcome = outcome._replace(note=note)
         return outcome._replace(seconds=seconds)
@@ -110,6 +113,8 @@ class Job:
         """The member after its fit and, if the data allows, before it had seen the newest rows."""
         unseen = _Unseen()
         model = self._fit(member.model.untrained_model(), self.data, 0, unseen)
+        if self.alone and self.pace and self.pace.is_behind:  # There will be nothing to weigh.
+            return replace(member, model=model), None
         if unseen.weights:
             earlier = copy.deepcopy(model)
             earlier.model.network.load_state_dict(unseen.weights)
