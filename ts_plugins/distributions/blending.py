@@ -111,7 +111,7 @@ def choose_weights(
 
     losses = (pinball(errors, levels).mean(-1) @ weight).numpy()
     bound = _HOPELESS ** (1 / trust(truth.evidence, _HALF_JUDGED))
-    claims, best = prior * (losses <= bound * losses.min()), losses[:networks].argmin()
+    claims, best = prior * (losses <= bound * losses.min()), int(losses[:networks].argmin())
     claims[best] = max(claims[best], claims.sum() / _PARTS)
     share = _MOST_TRUST * trust(truth.evidence, _HALF_TRUST)
     return share * parts / _PARTS + (1 - share) * claims / claims.sum()

@@ -62,7 +62,8 @@ def learn_statistics(
         store, rows = data.store, statistics.rows_of(data.store)
         series = data.store.each_target()
     first, pooled = not model.initialised, model.objective.units == "none"
-    set_covariate_statistics(network.normaliser, rows, store and store.series_of_rows(), first)
+    owners = store.series_of_rows() if store else None
+    set_covariate_statistics(network.normaliser, rows, owners, first)
     if first and not network.options.seasons:
         network.set_seasons(find_seasons(series, freq, context))
     if first and not pooled and isinstance(data, WindowSet):

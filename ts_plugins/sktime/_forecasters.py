@@ -169,7 +169,7 @@ class PretrainedTransformerForecaster(SingleForecaster):
     """A small Transformer whose weights, pretrained on synthetic series, come with the package.
 
     By default it trains briefly on your data. With ``n_epochs=0`` it trains nothing, and then reads
-    no covariates.
+    only the effects of known covariates that a fit solves.
 
     Examples
     --------

@@ -16,8 +16,6 @@ from ...networks.layers.normalisation import bridge, reciprocal
 from ..linear_start import linear_map
 from ..windows import Sample
 
-# Effects multiply if that leaves less than this share of the error.
-_TO_MULTIPLY = 0.98
 _PASSES, _REWEIGHTINGS, _MOST_STEPS = 2, 3, 16
 # Covariates that move together share an effect, as under a ridge of this share of their variation.
 _SHARING = 0.01
@@ -103,12 +101,14 @@ def find_slopes(network: Surround, sample: Sample) -> None:
     zeros = (y <= 0).sum(1, keepdim=True) / y.isfinite().sum(1, keepdim=True)
     lift = zeros * level / 2
     logarithms = (y.clamp(min=0) + lift).log().nan_to_num(torch.nan, torch.nan, torch.nan)
-    multiplied = _fit(network, sample, logarithms, x, weight, steps)
+    # An error in a logarithm costs in proportion to the level there.
+    size = (added.forecast * unit * reciprocal(level)).nan_to_num().clamp(min=0)
+    multiplied = _fit(network, sample, logarithms, x, weight * size, steps)
 
     forecasts = added.forecast * unit, multiplied.forecast.exp() - lift
     errors = ((y[:, L + steps] - torch.stack(forecasts)) * reciprocal(unit)).abs()
     errors = (weight * errors.where(errors.isfinite().all(0), 0)).sum((1, 2))
-    multiplies = errors[1] < _TO_MULTIPLY * errors[0]
+    multiplies = errors[1] < errors[0]
     slopes = torch.stack([added.slopes * ~multiplies, multiplied.slopes * multiplies], 1)
     if slopes.any():
         network.effects.set(slopes=slopes.float())

@@ -4,7 +4,7 @@ A series is `factor * base + offset`. A network reads and forecasts the base, so
 small and large series alike, and from a series' first row. `fitting/effects` finds the tables.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,8 +27,8 @@ class Effect(NamedTuple):
     factor: Tensor
     offset: Tensor
 
-    def at_steps(self, steps: Tensor | slice) -> Self:
-        return self._make(x[:, steps] for x in self)
+    def at_steps(self, steps: Tensor | slice) -> Effect:
+        return Effect(self.factor[:, steps], self.offset[:, steps])
 
     def removed_from(self, y: Tensor) -> Tensor:
         """The base of the first steps. A closed step says nothing of it, and is a gap."""
