@@ -83,6 +83,14 @@ class Objective(nn.Module):
         self.errors.learn(losses, evidence, forget)
         self.widening.copy_(self.errors.factors())
 
+    def widen_to(self, losses: Tensor) -> None:
+        """Take these `width_losses` for each group of steps in which they ask for more width."""
+        assert self.errors is not None
+        old, losses = self.errors.losses, losses.to(self.errors.losses)
+        wider = losses.isfinite().all(0) & (losses.argmin(0) >= old.argmin(0))
+        old.copy_(torch.where(wider, losses, old))
+        self.widening.clamp_(min=self.errors.factors())
+
     def rescale(self, losses: Tensor) -> None:
         """Move the widths that training starts from to the best ones by `width_losses`."""
         self.error_size.mul_(best_factors(losses, len(self.error_size)))

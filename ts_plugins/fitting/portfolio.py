@@ -47,7 +47,7 @@ class EnsembleConfig:
     Parameters
     ----------
     n_members : int
-        How many networks of the portfolio to train. More take longer and forecast better.
+        How many networks of the portfolio to train. More take longer, and seldom gain.
     effort : float
         Multiplies the steps of each network's planned fit. It does nothing with `n_epochs`.
     time_limit : float or None
@@ -70,7 +70,7 @@ class EnsembleConfig:
         Seed of the networks and of sampling.
     """
 
-    n_members: Positive = 3
+    n_members: Positive = 2
     effort: Magnitude = 1.0
     time_limit: Magnitude | None = None
     extra_members: Sequence[Any] | None = None

@@ -3,7 +3,7 @@
 1. `initialise`: learn the statistics, the seasons and the effects, and solve the linear start.
 2. Train on the rows before each series' cutoff.
 3. Validate on the rows after it, and calibrate the intervals on those errors.
-4. Train on everything.
+4. Train on everything, and widen any intervals that have become too narrow.
 
 `stages` is steps 2 to 4. With a validation series, every row trains from the start, and the host
 calls `calibrate` on that series whenever it validates.
@@ -148,3 +148,8 @@ def stages(
     if not model.initialised and model.network.linear_skip is not None:
         linear_start.solve(model.network, model.objective.errors, split.everything)
     yield Stage(split.everything, epochs, holds_out=False)
+
+    # Widths that were narrowed may since have narrowed by themselves. Rows that are now seen
+    # flatter them, so they need at least what those ask for.
+    if held_out and model.objective.widening.mean() < 1 and not hurried():
+        model.objective.widen_to(model.width_losses(split.validation.batches(model.capacity())))

@@ -125,12 +125,14 @@ class PretrainedTransformer(Network[PretrainedTransformerConfig]):
         with without_autocast(x.past_target):
             outputs = self._outputs(x.folded() if self.folds > 1 else x, steps)
             quantiles, mean = (z.unflatten(0, (-1, self.folds)).transpose(1, 2) for z in outputs)
+            # The core's mean takes its quantiles as fixed. A loss on it would move the layers that
+            # they share with nothing to hold them, so a fit moves the mean only by the median.
+            median = quantiles[..., LEVELS.index(0.5)]
+            skew = (mean - median).detach()
             if self.shapes.levels:
-                # The mean's loss must not reach the median, which it would push away.
-                skew = mean - quantiles[..., LEVELS.index(0.5)].detach()
                 return Parts({"architecture": quantiles @ self.to_levels}, 0.0, skew)
         spread = quantiles[..., LEVELS.index(0.9), None] - quantiles[..., LEVELS.index(0.1), None]
-        level = self.shapes.as_parameters(mean)
+        level = self.shapes.as_parameters(median + skew)
         return Parts({"architecture": level}, spread / _DECILE_DEVIATIONS)
 
     def forward(self, x: Inputs | Tensor) -> Tensor:
