@@ -39,7 +39,7 @@ def _context(rows: Tensor, length: int) -> Tensor:
 class _Chunk(nn.Module):
     """From histories of any length to one chunk's (B, H, C, P), as `predict` gives it.
 
-    With a likelihood, the (B, H, C) point forecast follows.
+    With quantiles, the (B, H, C) point forecast follows.
     """
 
     def __init__(self, module: ForecastModule, names: list[str]) -> None:
@@ -55,9 +55,11 @@ class _Chunk(nn.Module):
         windows = from_stock(PLModuleInput(**given))._replace(
             change=change, lowest=lowest, phase=phase, dates=dates
         )
-        described = self.objective.describe(self.network(**windows.inputs()))
-        parameters = self.objective.parameters_of(described[..., 1:])
-        return (parameters, described[..., 0]) if self.objective.likelihood else (parameters,)
+        objective, forecast = self.objective, self.network(**windows.inputs())
+        if not objective.has_quantiles:
+            return (objective.parameters_of(objective.shape(forecast)),)
+        described = objective.describe(forecast)
+        return objective.parameters_of(described[..., 1:]), described[..., 0]
 
 
 def export(model: TorchForecastingModel, path: Path, quantize: bool) -> None:
@@ -75,7 +77,7 @@ def export(model: TorchForecastingModel, path: Path, quantize: bool) -> None:
             axes.append({0: "batch"} | ({1: f"{name}_steps"} if name in _HISTORIES else {}))
     features, outputs = (
         list(example),
-        ["prediction", "point"] if model.likelihood else ["prediction"],
+        ["prediction", "point"] if module.objective.has_quantiles else ["prediction"],
     )
     if model.needs_phase:
         example["phase"] = torch.arange(2)

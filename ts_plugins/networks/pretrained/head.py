@@ -49,6 +49,7 @@ class Head(nn.Module):
 
     gaps: Tensor
     masses: Tensor
+    holds_quantiles = True  # whether the mean's gradient takes them as fixed
 
     def __init__(self, state_width: int, width: int) -> None:
         super().__init__()
@@ -109,9 +110,9 @@ class Head(nn.Module):
         quantiles = quantiles + (4 * bounded - 2).sigmoid() * (lowest - quantiles).relu()
 
         # In lumpy demand all the quantiles may be zero, and the mean is near a long-run level.
-        fixed = quantiles.detach()
-        between = ((fixed[..., 1:] + fixed[..., :-1]) / 2 * self.masses).sum(-1, keepdim=True)
+        read = quantiles.detach() if self.holds_quantiles else quantiles
+        between = ((read[..., 1:] + read[..., :-1]) / 2 * self.masses).sum(-1, keepdim=True)
         shares = (pad(2 * to_levels - 4, (0, 1))).softmax(-1)
         mean = (shares * torch.cat([levels, between], -1)).sum(-1, keepdim=True)
-        mean = mean + (fixed[..., -3, None] - fixed[..., 2, None]) * skew / 8
+        mean = mean + (read[..., -3, None] - read[..., 2, None]) * skew / 8
         return Distribution(level + unit * quantiles, (level + unit * mean)[..., 0])

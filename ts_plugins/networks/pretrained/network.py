@@ -76,6 +76,8 @@ class PretrainedTransformer(Network[PretrainedTransformerConfig]):
         super().__init__(shapes, config)
         self.core = Core()
         self.core.load_state_dict(load_file(WEIGHTS))
+        # In a fit's small batches the mean's loss can lead, and would drive held quantiles away.
+        self.core.head.holds_quantiles = False
         self.lags = Lags(shapes.context, ())
         self.effect = Effect(shapes.future, shapes.static) if shapes.future else None
         self.past = _starting_at_zero(shapes.past * PATCH, WIDTH) if shapes.past else None
@@ -125,14 +127,12 @@ class PretrainedTransformer(Network[PretrainedTransformerConfig]):
         with without_autocast(x.past_target):
             outputs = self._outputs(x.folded() if self.folds > 1 else x, steps)
             quantiles, mean = (z.unflatten(0, (-1, self.folds)).transpose(1, 2) for z in outputs)
-            # The core's mean takes its quantiles as fixed. A loss on it would move the layers that
-            # they share with nothing to hold them, so a fit moves the mean only by the median.
-            median = quantiles[..., LEVELS.index(0.5)]
-            skew = (mean - median).detach()
             if self.shapes.levels:
+                # The mean's loss adds the median again, as a constant.
+                skew = mean - quantiles[..., LEVELS.index(0.5)].detach()
                 return Parts({"architecture": quantiles @ self.to_levels}, 0.0, skew)
         spread = quantiles[..., LEVELS.index(0.9), None] - quantiles[..., LEVELS.index(0.1), None]
-        level = self.shapes.as_parameters(median + skew)
+        level = self.shapes.as_parameters(mean)
         return Parts({"architecture": level}, spread / _DECILE_DEVIATIONS)
 
     def forward(self, x: Inputs | Tensor) -> Tensor:
