@@ -4,10 +4,12 @@ import inspect
 
 import numpy as np
 import pytest
+import torch
 from darts import TimeSeries
 from darts.utils.likelihood_models import torch as likelihoods
 
 from tests.helpers import STARTED, H, close, forecaster, frame, model, series
+from ts_plugins.distributions.calibration import FACTORS
 
 LEVELS = (0.1, 0.5, 0.9)
 
@@ -109,3 +111,23 @@ def test_a_prior_is_in_the_datas_units(name):
     fitted = model(name, likelihood=prior, n_epochs=15, optimizer_kwargs={"lr": 0.05})
     sigma = fitted.fit(100 * series(columns="a")).predict(H, predict_likelihood_parameters=True)
     assert sigma["a_sigma"].values().mean() == pytest.approx(50, rel=0.3)
+
+
+def test_intervals_that_are_too_narrow_for_seen_rows_are_widened_and_never_narrowed():
+    fitted = model("PatchTST", likelihood=likelihoods.QuantileRegression(list(LEVELS))).fit(
+        series()
+    )
+    objective = fitted.model.objective
+
+    def lowest_at(factor):
+        return (
+            (torch.tensor(FACTORS) / factor)
+            .log()
+            .square()[:, None]
+            .expand_as(objective.errors.losses)
+        )
+
+    objective.calibrate(lowest_at(0.6), 1e6, forget=True)
+    for factor in (0.9, 0.7):
+        objective.widen_to(lowest_at(factor))
+        close(objective.widening, 0.9, 0.01)

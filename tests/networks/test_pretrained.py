@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from pretraining import __main__ as pretraining
 from ts_plugins.fitting.synthetic import synthetic_series
+from ts_plugins.networks import PretrainedTransformer, Shapes
 from ts_plugins.networks.pretrained.core import Core
 from ts_plugins.networks.pretrained.lags import Lags
 from ts_plugins.networks.pretrained.network import WEIGHTS
@@ -108,3 +109,16 @@ def test_pretraining_resumes_as_if_it_had_not_stopped(tmp_path, monkeypatch):
     assert torch.equal(train("broken"), unbroken)
     torch.manual_seed(0)
     assert not torch.equal(torch.nn.utils.parameters_to_vector(Core(1).parameters()), unbroken)
+
+
+def test_the_means_gradient_follows_the_quantiles_that_it_reads():
+    network = PretrainedTransformer(Shapes(context=24, horizon=6, targets=1)).double()
+    y = torch.randn(3, 24, 1, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    head = network.core.head
+    gap = sum(head.sizes[:4]) + 8  # The output for one of the gaps between the upper quantiles.
+    before = network(y).sum()
+    before.backward()
+    head.output.bias.data[gap] += 1e-6
+    slope = (network(y).sum() - before).item() / 1e-6
+    assert slope > 0.01
+    assert head.output.bias.grad[gap].item() == pytest.approx(slope, rel=1e-3)
