@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from tests.helpers import NAMES, ROOT, close
 
 
+@pytest.mark.slow
 def test_ranks_train_on_distinct_windows_agree_and_forecast_every_series(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "MASTER_ADDR": "127.0.0.1"}
     script = ROOT / "tests/darts/ddp_run.py"

@@ -293,6 +293,7 @@ def test_members_train_in_other_processes(fitted):
     close(quantiles(model), quantiles(fitted), 1e-4)
 
 
+@pytest.mark.slow
 def test_members_train_on_a_dask_cluster(fitted):
     cluster = Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
     with cluster, joblib.parallel_config("dask"):
