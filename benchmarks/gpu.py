@@ -19,6 +19,7 @@ from sktime.split import ExpandingWindowSplitter
 from . import speed
 from .common import (
     GPU,
+    OTHERS,
     Cells,
     Page,
     backtest,
@@ -68,7 +69,8 @@ def run_tests(folder: Path, compiled: list[str]) -> bool:
     compilers = [subprocess.Popen([sys.executable, "-c", warm, n], cwd=ROOT) for n in compiled]
     workers = max((os.cpu_count() or 1) - len(compiled), 1)
     with (folder / "tests.txt").open("w") as log:
-        command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-n", str(workers)]
+        arguments = f"-m pytest tests/engine -q -m gpu -n {workers} --tb=short --durations 5"
+        command = [sys.executable, *arguments.split()]
         passed = subprocess.run(command, cwd=ROOT, stdout=log, stderr=log).returncode == 0
     for compiler in compilers:
         compiler.wait()
@@ -93,7 +95,7 @@ def main() -> None:
     for work, measure in works.items():
         speed.MEASURED.clear()
         scale = options.scale * (FIT_SCALE if work == "fit" else 1)
-        for name in options.models:
+        for name in options.models + (OTHERS if measure is everyday else []):
             if not cells.has(work=work, model=name):
                 late = now() - start > 60 * options.minutes
                 if late or not (figures := _attempt(partial(measure, name, scale))):

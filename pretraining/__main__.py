@@ -7,6 +7,7 @@ the learning rate rise and fall, and writes `cycleN.safetensors`.
 import argparse
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,13 +20,25 @@ from ts_plugins.networks.pretrained import core
 from ts_plugins.networks.pretrained.head import LEVELS
 from ts_plugins.networks.pretrained.lags import at
 
-from .batches import Batch, batch
+from .batches import Batch, batch, stream
 from .muon import Muon
 
-# The steps in each cycle of the weights that the package ships.
-CYCLES = [33_000]
-# A step learns from this many batches, each with its own seasons and about this many tokens.
-BATCHES, TOKENS = 2, 640
+
+class Cycle(NamedTuple):
+    """One rise and fall of the learning rate."""
+
+    steps: int
+    tokens: int  # in a batch, roughly
+    rate: float  # Muon's, at its highest
+
+    @classmethod
+    def parse(cls, text: str) -> Cycle:
+        steps, tokens, rate = text.split(",")
+        return cls(int(steps), int(tokens), float(rate))
+
+
+# Those of the weights that the package ships.
+CYCLES = [Cycle(33_000, 640, 0.004)]
 WARMUP, DECAY_SHARE, WEIGHT_DECAY = 100, 0.7, 0.02
 CHECKPOINT_STEPS, VALIDATION_BATCHES = 500, 60
 # The mean's squared error counts this much, and is linear beyond this many of its usual sizes.
@@ -71,8 +84,9 @@ def optimizers_of(network: core.Core, rate: float) -> list[torch.optim.Optimizer
     ]
 
 
-def train(network: core.Core, steps: int, rate: float, seed: list[int], stem: Path) -> None:
+def train(network: core.Core, cycle: Cycle, seed: list[int], stem: Path, workers: int) -> None:
     """One cycle. Its checkpoint and its log of steps, seconds and losses are named after `stem`."""
+    steps, tokens, rate = cycle
     device, optimizers = network.embedding.weight.device, optimizers_of(network, rate)
     checkpoint, done, seconds = stem.with_suffix(".pt"), 0, 0.0
     if checkpoint.exists():
@@ -83,12 +97,11 @@ def train(network: core.Core, steps: int, rate: float, seed: list[int], stem: Pa
     unseen = [
         batch(np.random.default_rng([2**31, i]), 512).to(device) for i in range(VALIDATION_BATCHES)
     ]
-    start = time.process_time() - seconds
-    for step in tqdm(range(done, steps), stem.name, steps, initial=done, mininterval=10):
-        # Each step has its own stream of series, so a resumed run repeats an unbroken one.
-        rng = np.random.default_rng([*seed, step])
-        for _ in range(BATCHES):
-            losses(network, batch(rng, TOKENS).to(device))[0].backward()
+    start = time.perf_counter() - seconds
+    remaining = enumerate(stream(seed, range(done, steps), tokens, workers), done)
+    for step, batches in tqdm(remaining, stem.name, steps, initial=done, mininterval=10):
+        for each in batches:
+            losses(network, each.to(device))[0].backward()
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
             factor = min((step + 1) / WARMUP, 1, (1 - step / steps) / DECAY_SHARE)
             for optimizer in optimizers:
@@ -97,7 +110,7 @@ def train(network: core.Core, steps: int, rate: float, seed: list[int], stem: Pa
         network.zero_grad()
         if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == steps:
             states = [part.state_dict() for part in (network, *optimizers)]
-            seconds = time.process_time() - start
+            seconds = time.perf_counter() - start
             with replacing(checkpoint) as (draft,):
                 torch.save((step + 1, seconds, states), draft)
             with stem.with_suffix(".csv").open("a") as log:
@@ -107,23 +120,25 @@ def train(network: core.Core, steps: int, rate: float, seed: list[int], stem: Pa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the checkpoints, the logs and the weights")
-    parser.add_argument("--steps", type=int, nargs="+", default=CYCLES, help="in each cycle")
+    parser.add_argument(
+        "--cycles", type=Cycle.parse, nargs="+", default=CYCLES, metavar="STEPS,TOKENS,RATE"
+    )
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rate", type=float, default=0.004, help="Muon's learning rate")
     parser.add_argument("--layers", type=int, default=core.LAYERS, help="0 leaves the trunk out")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--workers", type=int, default=0, help="processes that make the series")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(options.threads)
     torch.set_flush_denormal(True)
     torch.manual_seed(options.seed)
     network = core.Core(options.layers).to("cuda" if torch.cuda.is_available() else "cpu")
-    for cycle, steps in enumerate(options.steps, start=1):
-        weights = options.folder / f"cycle{cycle}.safetensors"
+    for number, cycle in enumerate(options.cycles, start=1):
+        weights = options.folder / f"cycle{number}.safetensors"
         if weights.exists():
             network.load_state_dict(load_file(weights))
         else:
-            train(network, steps, options.rate, [options.seed, cycle], weights.with_suffix(""))
+            train(network, cycle, [options.seed, number], weights.with_suffix(""), options.workers)
             save_file(network.state_dict(), weights)
 
 

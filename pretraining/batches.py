@@ -1,10 +1,14 @@
 """Fresh synthetic series, as batches that are forecast from the end of every token."""
 
+import pickle
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from ts_plugins.fitting.synthetic import synthetic_series
 from ts_plugins.networks.pretrained.lags import MOST_TOKENS, Lags, at, stride_for
@@ -25,6 +29,8 @@ CALENDARS = {
 }
 LONGEST_CONTEXT, LONGEST_HORIZON = 3000, 2000
 STEPS_AN_ORIGIN = 10
+# A training step learns from this many batches, each with its own seasons.
+BATCHES = 2
 
 
 class Batch(NamedTuple):
@@ -96,3 +102,16 @@ def batch(rng: np.random.Generator, tokens: int) -> Batch:
     truth = at(torch.from_numpy(values), lags.ends.unsqueeze(1) + leads)
     y = torch.from_numpy(_with_gaps(rng, values[:, :L], stride))
     return Batch(y, lags, leads, estimate, truth)
+
+
+def _of_step(seed: list[int], tokens: int, step: int) -> bytes:
+    """Pickled, since a worker would hand each tensor over in shared memory of its own."""
+    rng = np.random.default_rng([*seed, step])
+    return pickle.dumps([batch(rng, tokens) for _ in range(BATCHES)])
+
+
+def stream(seed: list[int], steps: range, tokens: int, workers: int) -> Iterator[list[Batch]]:
+    """The batches of each step. They depend on its number, not on the workers or on a restart."""
+    make = partial(_of_step, seed, tokens)
+    loader = DataLoader(steps, batch_size=None, num_workers=workers, collate_fn=make)
+    return map(pickle.loads, loader)

@@ -25,6 +25,18 @@ def gpu(monkeypatch):
         yield pretend
 
 
+@pytest.fixture(params=["pretend", pytest.param("real", marks=pytest.mark.gpu)])
+def either_gpu(request):
+    """A real GPU raises its faults, or warns of a step that it could not record."""
+    if request.param == "real":
+        yield
+        return
+    gpu = request.getfixturevalue("gpu")
+    yield
+    assert gpu.replays
+    assert gpu.faults == []
+
+
 def rough():
     y = frame()
     y.iloc[30:33], y.iloc[-3, 0] = None, 999
@@ -33,12 +45,11 @@ def rough():
 
 
 @pytest.mark.every_architecture
-def test_a_fit_its_forecasts_explanation_and_files(name, gpu):
+def test_a_fit_its_forecasts_explanation_and_files(name, either_gpu):
     y, *covariates = rough()
     settings = {"n_epochs": None, "effort": 0.03 if name != "PretrainedTransformer" else 1}
     fitted = model(name, trainer=GPU, likelihood=QuantileRegression([0.1, 0.5, 0.9]), **settings)
     fitted.fit(y[:60], *covariates)
-    assert gpu.replays
     assert fitted.predict(2 * H, y, num_samples=5).n_samples == 5
     assert fitted.model.device.type == "cuda"
     explain(fitted, y)
@@ -46,13 +57,16 @@ def test_a_fit_its_forecasts_explanation_and_files(name, gpu):
     fitted.save("m.pt")
     request = {"n": H, "series": y, "predict_likelihood_parameters": True}
     close(type(fitted).load("m.pt").predict(**request).values(), fitted.predict(**request).values())
-    assert gpu.faults == []
 
 
-def test_an_ensemble_and_an_update(gpu):
+def test_an_ensemble(either_gpu):
     y, *covariates = rough()
-    fitted = ensemble(pl_trainer_kwargs=GPU, likelihood=QuantileRegression([0.1, 0.5, 0.9]))
+    likelihood = QuantileRegression([0.1, 0.5, 0.9])
+    fitted = ensemble(pl_trainer_kwargs=GPU, likelihood=likelihood, effort=0.1, n_epochs=None)
     assert fitted.fit(y, *covariates).predict(H, num_samples=5).n_samples == 5
+
+
+def test_an_update_on_the_second_gpu(gpu):
     served = forecaster("PatchTST", device="cuda:1", quantiles=(0.1, 0.9)).fit(frame()[:60])
     served.update(frame()[60:])
     gpu.seeded.clear()

@@ -92,13 +92,14 @@ def test_the_generator_has_seasons_counts_and_covariates_that_matter():
 
 
 def test_pretraining_resumes_as_if_it_had_not_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(pretraining, "TOKENS", 30)
     monkeypatch.setattr(pretraining, "CHECKPOINT_STEPS", 2)
     monkeypatch.setattr(pretraining, "VALIDATION_BATCHES", 1)
 
     def train(name):
         torch.manual_seed(0)
-        pretraining.train(network := Core(1), 4, 0.1, [0], tmp_path / name)
+        pretraining.train(
+            network := Core(1), pretraining.Cycle(4, 30, 0.1), [0], tmp_path / name, 0
+        )
         return torch.nn.utils.parameters_to_vector(network.parameters())
 
     unbroken = train("unbroken")
