@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from darts import TimeSeries
+from joblib import Parallel, delayed
 from neuralforecast import NeuralForecast
 from neuralforecast.losses.pytorch import MQLoss
 from neuralforecast.models import NHITS
@@ -139,6 +140,10 @@ def run(task: Task, fit: Callable[[Task], Forecaster]) -> dict[str, float]:
     return score(task, forecasts) | times
 
 
+def _cell(task: Task, fit: Callable[[Task], Forecaster], /, **keys: Any) -> dict[str, Any]:
+    return keys | run(task, fit)
+
+
 def summary(cells: pd.DataFrame) -> pd.DataFrame:
     """A row for each model, over the tasks that it ran on. Ratios and times are geometric means."""
     names = ["MASE", "SQL", "coverage", "fit seconds", "forecast seconds"]
@@ -177,11 +182,12 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--validation", action="store_true", help="cut the test rows off")
+    parser.add_argument("--jobs", type=int, default=1, help="cells at a time, which share a GPU")
     options = parser.parse_args()
     stem = "field_validation" if options.validation else "field"
     cells = Cells(options.results / f"{stem}.csv", ["model", "seed", "task"])
 
-    arguments = {"random_state": options.seed, **options.set}
+    arguments, runs = {"random_state": options.seed, **options.set}, []
     for key in options.tasks:
         task = TASKS[key](options.folder)
         task = task.without_test_rows() if options.validation else task
@@ -190,7 +196,9 @@ def main() -> None:
             label(name, options.set): partial(ours, name, arguments) for name in options.models
         }
         for name, fit in fits.items():
-            cells.add({"model": name, "seed": options.seed, "task": key, **run(task, fit)})
+            runs.append(delayed(_cell)(task, fit, model=name, seed=options.seed, task=key))
+    for cell in Parallel(options.jobs, return_as="generator", batch_size=1)(runs):
+        cells.add(cell)
     report(cells.read(), Page(stem, options.results))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from darts import TimeSeries, datasets
+from joblib import Parallel, delayed
 
 from .common import (
     Page,
@@ -27,17 +28,24 @@ SPLITS = {
 
 
 class Protocol:
-    """One data set, standardised by its training rows, at one context and horizon."""
+    """One data set, standardised by its training rows, at one context and horizon.
 
-    def __init__(self, data: str, L: int, H: int, validation: bool) -> None:
+    Normal `noise` of that deviation is added to all that a model reads, and not to the truth.
+    """
+
+    def __init__(self, data: str, L: int, H: int, validation: bool, noise: float = 0) -> None:
         source, trained, validated, tested = SPLITS[data]
         series = source().load()[:tested]
         rows = series.values()[:trained]
         series = series.with_values((series.values() - rows.mean(0)) / rows.std(0))
         series = series.astype(np.float32)
         self.L, self.H = L, H
-        self.train, self.validation = series[:trained], series[trained - L : validated]
         self.scored: TimeSeries = series[:validated] if validation else series
+        shape = self.scored.all_values().shape
+        self.read = self.scored + noise * np.random.default_rng(0).standard_normal(
+            shape, np.float32
+        )
+        self.train, self.validation = self.read[:trained], self.read[trained - L : validated]
         self.start = trained if validation else validated
 
     def mse(self, forecasts: np.ndarray) -> float:
@@ -46,7 +54,7 @@ class Protocol:
 
     def score(self, model: Any) -> float:
         """That error for a fitted model."""
-        return self.mse(backtest(model, self.scored, self.start, self.H))
+        return self.mse(backtest(model, self.read, self.start, self.H))
 
     def baselines(self) -> dict[str, float]:
         """That error for the forecasts that have no network."""
@@ -58,11 +66,14 @@ class Protocol:
             "last value": self.mse(truth(self.scored, self.start, self.H, lag=1)[:, :1]),
         }
 
+    def fitted(self, name: str, seed: int, **arguments: Any) -> Any:
+        """A model with the weights that did best on the validation rows."""
+        model = build(name, self.L, self.H, random_state=seed, **arguments)
+        return model.fit(self.train, val_series=self.validation)
+
     def run(self, name: str, seeds: int, **arguments: Any) -> float:
-        """The mean error of fits that stop on the validation rows."""
-        models = (build(name, self.L, self.H, random_state=s, **arguments) for s in range(seeds))
-        fits = (model.fit(self.train, val_series=self.validation) for model in models)
-        return float(np.mean([self.score(model) for model in fits]))
+        """The mean error of such models."""
+        return float(np.mean([self.score(self.fitted(name, s, **arguments)) for s in range(seeds)]))
 
 
 def variants(table: str, name: str, best: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
@@ -86,6 +97,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1)
     tables = ["main", "best", "ema", "smoothing"]
     parser.add_argument("--table", default="main", choices=tables)
+    parser.add_argument("--jobs", type=int, default=1, help="fits at a time, which share a GPU")
     options = parser.parse_args()
     page = Page(f"published_{options.table}_{options.context}", options.results)
     L, papers = options.context, options.context == 96 and not options.validation
@@ -99,14 +111,13 @@ def main() -> None:
         results, best = [], BEST.get((data, L), {})
         for H in options.horizons:
             protocol = Protocol(data, L, H, options.validation)
-            rows = {
-                name: {
-                    label: protocol.run(name, options.seeds, **{**arguments, **options.set})
-                    for label, arguments in variants(options.table, name, best.get(name)).items()
-                }
+            runs = {
+                (name, label): delayed(protocol.run)(name, options.seeds, **arguments | options.set)
                 for name in options.models
+                for label, arguments in variants(options.table, name, best.get(name)).items()
             }
-            table = pd.DataFrame({name: row for name, row in rows.items() if row}).T
+            errors = Parallel(options.jobs)(runs.values())
+            table = pd.Series(errors, pd.MultiIndex.from_tuples(runs)).unstack(sort=False)
             results.append(table.assign(**protocol.baselines()))
             report(data, H, results[-1])
         if len(results) > 1:
