@@ -194,6 +194,15 @@ def test_a_time_limit_shortens_a_member_and_starts_none_that_cannot_finish(monke
     assert rates[-1] < max(rates[-50:]) / 4
 
 
+def test_one_slow_step_leaves_time_for_the_other_member(monkeypatch):
+    train, steps = Steps.train, []
+    monkeypatch.setattr(Steps, "train", lambda *x: steps.append(1) or train(*x))
+    monkeypatch.setattr(time, "time", lambda: len(steps) + 200.0 * bool(steps))
+    notes = ensemble(n_epochs=None, time_limit=1500).fit(Y).leaderboard_["note"]
+    assert notes["1 PretrainedTransformer"].startswith("cut short")
+    assert notes["2 SeasonalAttention"] == ""
+
+
 def test_few_rows_lean_on_the_pretrained_member():
     board = ensemble().fit(series(30, noise=1)).leaderboard_
     assert board.loc["1 PretrainedTransformer", "weight"] > 0.8

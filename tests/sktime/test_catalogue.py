@@ -123,6 +123,14 @@ def test_the_record_holds_what_was_forecast_before_each_update(fitted):
     assert (report.members["origins"] == 10).all()
 
 
+def test_a_member_without_its_statics_leaves_the_record_of_the_others():
+    fitted = new_forecaster(quantiles=None).fit(*days(TABLE, 0, 200), fh=FH)
+    for at in range(200, 200 + 4 * H, H):
+        y, X = days(pd.concat([TABLE, NEW]), at, at + H)
+        fitted.update(y, X.drop("new"), update_params=False)
+    assert (diagnose(fitted.retire(["new"])).members["origins"] == 4).all()
+
+
 def test_the_record_is_bounded_and_needs_an_update():
     y = frame(200, "a")
     fitted = forecaster("PatchTST").fit(y[:100])

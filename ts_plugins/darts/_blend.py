@@ -181,7 +181,6 @@ def forecast(
     random_state: int | None,
 ) -> tuple[np.ndarray, InferenceWindows]:
     """(N, n, columns, samples): what Darts' `predict` asks of an ensemble, and its windows."""
-    check("n", n, Length)
     check("num_samples", num_samples, Length)
     predictor = BlendPredictor(model)
     windows = predictor.windows(query, n)

@@ -279,8 +279,7 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
             raise ValueError("The model must be fit before calling `predict`.")
         if (given := self.training_series if series is None else series) is None:
             raise ValueError("Pass `series`. A model keeps only a lone series that it trained on.")
-        targets, past, future = map(series2seq, (given, past_covariates, future_covariates))
-        query = Query(targets, past, future, [np.array([len(each)]) for each in targets])
+        query = Query.of_ends(*map(series2seq, (given, past_covariates, future_covariates)))
         parameters = predict_likelihood_parameters
         result = forecast(self, query, n, num_samples, parameters, show_warnings, random_state)
         forecasts = as_series(*result, self.likelihood if parameters else None)

@@ -106,9 +106,8 @@ class TorchModel(MixedCovariatesTorchModel):
         stride: int = 0,
         bounds: np.ndarray | None = None,
     ) -> TorchInferenceDataset:
-        ends = [[len(each)] for each in series]
-        origins = list(np.array(ends)) if bounds is None else _origins(bounds, stride)
-        query = Query(series, past_covariates, future_covariates, origins)
+        data = series, past_covariates, future_covariates
+        query = Query.of_ends(*data) if bounds is None else Query(*data, _origins(bounds, stride))
         return inference_windows(self, query, n)
 
     def _setup_for_predict(self, n: int, dataset: Any, **request: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ._base import Inputs, Network, NetworkConfig, Parts, Shapes
 from ._normaliser import Normalised, Normaliser
 from ._surround_config import SurroundConfig
 from .layers import covariate_head
-from .layers.effects import Effect, Effects
+from .layers.effects import Effect, Effects, change_of
 from .layers.idle import Idle
 from .layers.missing import pattern_unknown, size_unknown
 from .layers.precision import without_autocast
@@ -216,7 +216,7 @@ class Surround(nn.Module):
         return torch.where(floored, 0, -torch.inf).to(context.dtype)
 
     def _added_deviation(
-        self, n: Normalised, future: Tensor | None, change: Tensor | None
+        self, n: Normalised, context: Tensor, future: Tensor | None, change: Tensor | None
     ) -> Tensor | None:
         """(B, H or 1, C): what missing and untried inputs add to the errors' deviation."""
         L, added = self.shapes.context, None
@@ -232,12 +232,13 @@ class Surround(nn.Module):
             return added
         # A covariate that is missing is one of its deviations from its mean.
         unknown = (self.normaliser.future.excess(future) + future.isnan())[:, L:]
-        untried = self.effects.untried(unknown, n.shift, change)
+        untried = self.effects.untried(unknown, n.shift, change_of(context, change))
         return untried if added is None else added + untried
 
     def _obscure(self, context: Tensor, future: Tensor, change: Tensor | None) -> Tensor:
         """(B, L, C): steps whose base is unknown, since a covariate was briefly far out there."""
         excess = self.normaliser.future.excess(future)[:, : self.shapes.context]
+        change = change_of(context, change)
         brief = (excess - 2 * excess.mean(1, keepdim=True)).clamp(min=0)
         return self.effects.untried(brief, context, change) > self.effects.unit(change)
 
@@ -293,7 +294,7 @@ class Surround(nn.Module):
         forecast = self._with_idle(forecast, (n.scale == 0) & (n.shift == 0))
         return forecast._replace(
             floor=self.floor(past_target, lowest),
-            added_deviation=self._added_deviation(n, future_covariates, change),
+            added_deviation=self._added_deviation(n, past_target, future_covariates, change),
             inputs=n.x,
             terms=parts.terms,
         )

@@ -100,8 +100,7 @@ def launch_values(
     theirs = to_darts(
         replace(peers, cutoffs=peers.cutoffs[chosen]), origin.repeat(len(chosen), 0), n
     )
-    ends = [np.array([len(series)]) for series in theirs.series]
-    everyones = Query(theirs.series, theirs.past, theirs.future, ends)
+    everyones = Query.of_ends(theirs.series, theirs.past, theirs.future)
     mixtures = []
     for i, numbers in enumerate(parts):
         distinct, part = np.unique(numbers, return_inverse=True)

@@ -3,7 +3,6 @@
 A record has a row for each member and cutoff, with the (H, C, 1 or 3) points and bounds in it.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +22,9 @@ _KEPT, _IN_A_CHUNK = 64, 8
 def _due(old: History, new: History, H: int) -> pd.Index:
     """The old cutoffs that the new rows follow, and that no recorded one is close to."""
     cutoffs = old.observed().cutoffs
+    if new.X is not None and new.roles["static"]:  # No forecast can do without them.
+        described = last_rows(new.X[new.roles["static"]].dropna().index)
+        cutoffs = cutoffs[member_numbers(cutoffs, described) >= 0]
     cutoffs = cutoffs[cutoffs.isin(last_rows(old.y.index.sort_values()))]
     cutoffs = cutoffs[
         times_of(new.cutoffs)[member_numbers(cutoffs, new.cutoffs)] > times_of(cutoffs)
@@ -40,8 +42,7 @@ def _forecasts(model: Model, history: History) -> pd.DataFrame:
     """The record's rows at these cutoffs. A step whose covariates are still unknown has NaN."""
     H, predictor = model.output_chunk_length, predictor_of(model)
     data = to_darts(history, history.origins(), H)
-    ends = [np.array([len(series)]) for series in data.series]
-    windows = predictor.windows(Query(data.series, data.past, data.future, ends), H)
+    windows = predictor.windows(Query.of_ends(data.series, data.past, data.future), H)
     values = predictor.points(windows, H)[..., None]
     if model.likelihood is not None:
         values = np.concatenate([values, predictor.quantiles(windows, H, TAILS)], -1)
@@ -52,11 +53,7 @@ def _forecasts(model: Model, history: History) -> pd.DataFrame:
 
 def with_record(model: Model, old: History, new: History) -> History:
     """The `new` history, with what a model that has seen only the `old` one forecasts of it."""
-    if not (cutoffs := _due(old, new, model.output_chunk_length)).empty:
-        with suppress(ValueError):  # Rows are welcome even where none could have been forecast.
-            rows = pd.concat(
-                [old.record, _forecasts(model, replace(new, y=old.y, cutoffs=cutoffs))]
-            )
-            members = member_numbers(rows.index, new.cutoffs)
-            return replace(new, record=rows.groupby(members).tail(_KEPT))
-    return new
+    if (cutoffs := _due(old, new, model.output_chunk_length)).empty:
+        return new
+    rows = pd.concat([old.record, _forecasts(model, replace(new, y=old.y, cutoffs=cutoffs))])
+    return replace(new, record=rows.groupby(member_numbers(rows.index, new.cutoffs)).tail(_KEPT))

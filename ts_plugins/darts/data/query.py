@@ -22,6 +22,11 @@ class Query:
     weight: Several | None = None
 
     @classmethod
+    def of_ends(cls, series: Several, past: Several | None, future: Several | None) -> Self:
+        """One forecast of each series, from its end."""
+        return cls(series, past, future, list(np.array([[len(each)] for each in series])))
+
+    @classmethod
     def of_newest_rows(
         cls, series: Several, past: Several | None, future: Several | None, weight: Several | None
     ) -> Self:

@@ -91,7 +91,7 @@ def as_arrays(weights: dict[str, Any]) -> dict[str, Any]:
     return {name: array(x) if isinstance(x, torch.Tensor) else x for name, x in weights.items()}
 
 
-# Python 3.14 pickles an array through this function, which Darts 0.47 does not yet accept.
+# Python 3.14 pickles an array through this function, which Darts 0.48 does not yet accept.
 add_safe_globals([np.empty(0).__reduce_ex__(5)[0]])
 
 

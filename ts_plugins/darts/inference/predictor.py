@@ -11,7 +11,7 @@ from darts.models.forecasting.torch_forecasting_model import TorchForecastingMod
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ...arguments import Positive, check
+from ...arguments import Length, check
 from ...distributions.paths import QUANTILE_PATHS, Request
 from ...engine import Windows, batch_capacity, explain_out_of_memory
 from ...fitting import procedure
@@ -38,7 +38,7 @@ def _reading(model: TorchForecastingModel, query: Query, n: int, training: bool)
 
 def inference_windows(model: TorchForecastingModel, query: Query, n: int) -> InferenceWindows:
     """The windows of a query that has all its covariates, for forecasts of `n` steps."""
-    check("n", n, Positive)
+    check("n", n, Length)
     return InferenceWindows(_reading(model, query, n, training=False), query)
 
 

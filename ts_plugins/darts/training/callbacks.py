@@ -56,7 +56,7 @@ class Stages(Follower):
                     callback.on_unseen(module)
 
         def hurried() -> bool:
-            return (pace := pace_of(trainer)) is not None and pace.is_behind
+            return (pace := pace_of(trainer)) is not None and pace.is_pressed
 
         batches = trainer.estimated_stepping_batches * trainer.accumulate_grad_batches
         epochs = int(batches // max(trainer.num_training_batches, 1))

@@ -87,8 +87,9 @@ class Job:
             kept = {name: x for name, x in self.trainer.items() if name != "callbacks"}
             _seams.set_trainer(outcome.member.model, kept)
             self.overheads.append(seconds - (pace.seconds if pace else 0))
-        if pace and pace.is_behind:
+        if pace and pace.is_pressed:
             self.overheads.append(math.inf)  # What it has left is too little for another.
+        if pace and pace.taken < pace.planned:
             note = f"cut short to {pace.taken} of {pace.planned} steps"
             outcome = outcome._replace(note=note)
         return outcome._replace(seconds=seconds)
@@ -113,7 +114,7 @@ class Job:
         """The member after its fit and, if the data allows, before it had seen the newest rows."""
         unseen = _Unseen()
         model = self._fit(member.model.untrained_model(), self.data, 0, unseen)
-        if self.alone and self.pace and self.pace.is_behind:  # There will be nothing to weigh.
+        if self.alone and self.pace and self.pace.is_pressed:  # There will be nothing to weigh.
             return replace(member, model=model), None
         if unseen.weights:
             earlier = copy.deepcopy(model)

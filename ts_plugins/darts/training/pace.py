@@ -21,6 +21,7 @@ class Pace(pl.Callback):
         self.deadline, self.reserve = deadline, max(reserve, _RESERVE * (deadline - time.time()))
         self.round_began = self.round_ends = self.seconds = 0.0
         self.taken = self.planned = 0  # steps
+        self.is_pressed = False  # whether the latest round ran out of time
 
     def __deepcopy__(self, memo: dict) -> Pace:
         return self  # Darts copies a model's callbacks.
@@ -37,18 +38,13 @@ class Pace(pl.Callback):
 
     def ends_round(self) -> bool:
         """The module asks this before each step."""
-        over = time.time() > self.round_ends
-        self.taken += not over
-        return over
+        self.is_pressed = time.time() > self.round_ends
+        self.taken += not self.is_pressed
+        return self.is_pressed
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.round_ends = time.time()
         self.seconds += self.round_ends - self.round_began
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether any step has been left out."""
-        return self.taken < self.planned
 
 
 def pace_of(trainer: pl.Trainer) -> Pace | None:

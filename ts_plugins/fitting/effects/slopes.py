@@ -94,6 +94,7 @@ def find_slopes(network: Surround, sample: Sample) -> None:
     x = network.normaliser.future(w.future_covariates).double()
     steps = torch.linspace(0, H - 1, min(H, _MOST_STEPS)).round().long()
     weight = torch.ones(1) if w.weight is None else w.weight[:, steps]
+    assert w.change is not None
     unit, level = network.effects.unit(w.change), y.clamp(min=0).nanmean(1, keepdim=True)
     added = _fit(network, sample, y * reciprocal(unit), x, weight, steps)
 

@@ -21,6 +21,11 @@ _ALIKE = 1.25
 _LARGEST = 6
 
 
+def change_of(context: Tensor, change: Tensor | None) -> Tensor:
+    """(B, C). Darts' own windows say nothing of the series before them."""
+    return running_change(context)[:, -1] if change is None else change
+
+
 class Effect(NamedTuple):
     """Each is (B, T, C). A factor of zero says that the series is closed."""
 
@@ -51,11 +56,9 @@ class Effects(Tables):
     kinds: Tensor | None  # (CYCLE,), each day's row ...
     by_kind: Tensor  # (n, 2, C), ... in this table
 
-    def unit(self, change: Tensor | None) -> Tensor:
-        """(B or 1, 1, C): that of effects that add, for series of this `running_change` (B, C)."""
+    def unit(self, change: Tensor) -> Tensor:
+        """(B, 1, C): that of effects that add, for series of this `running_change` (B, C)."""
         assert self.usual_change is not None
-        if change is None:
-            return self.usual_change[None, None]
         usual = self.usual_change.to(change.dtype)
         near = usual.minimum(change * _ALIKE).maximum(change / _ALIKE)
         return torch.where(change > 0, near, usual).unsqueeze(1)
@@ -78,8 +81,7 @@ class Effects(Tables):
             terms.append(context.new_zeros(*raw.shape[:2], 2, context.shape[2]))
         if not terms:
             return None
-        # Darts' own windows say nothing of the series before them.
-        change = running_change(context)[:, -1] if change is None else change
+        change = change_of(context, change)
         # A series that has long been constant heeds nothing.
         heeds = torch.where(change.unsqueeze(1) > 0, 1, size_unknown(~context.isnan()))
         both = sum(terms[1:], terms[0]).to(context.dtype) * heeds.unsqueeze(2)
@@ -90,7 +92,7 @@ class Effects(Tables):
             factor, offset = factor * is_open, offset * is_open
         return Effect(factor, offset * self.unit(change))
 
-    def untried(self, excess: Tensor, level: Tensor, change: Tensor | None) -> Tensor:
+    def untried(self, excess: Tensor, level: Tensor, change: Tensor) -> Tensor:
         """(B, T, C): how far covariates would move a series of this `level` (B, 1, C), if their
         effects went on for the `excess` (B, T, F) by which they are beyond their limits."""
         assert self.slopes is not None
