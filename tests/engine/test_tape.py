@@ -68,11 +68,14 @@ def test_large_work_is_not_kept(monkeypatch):
 
 
 def test_a_tape_is_freed_with_its_step_and_needs_no_collector():
-    layer = nn.Linear(1, 1)
+    def tapes():
+        return {weakref.ref(x) for x in gc.get_objects() if type(x) is _tape.Tape}
+
+    earlier, layer = tapes(), nn.Linear(1, 1)
     step = ReplayedStep(layer, lambda ids: layer(ids.float()).sum(), 1)
     for _ in range(3):
         step(torch.arange(1))
-    tape = weakref.ref(step.recording)
+    (tape,) = tapes() - earlier
     gc.disable()
     try:
         del step
