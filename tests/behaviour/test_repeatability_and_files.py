@@ -232,7 +232,7 @@ def test_a_failure_leaves_the_estimator_as_it_was(name):
     assert unfitted.fit(series()).predict(H) == model(name).fit(series()).predict(H)
 
     before = unfitted.predict(H)
-    unfitted.model.optimizer_kwargs = {"lr": 1e30}
+    unfitted.model.optimizer_kwargs = {"lr": 1e37}
     with pytest.raises(FloatingPointError):
         unfitted.fit(series(seed=1), epochs=3)
     assert unfitted.predict(H) == before

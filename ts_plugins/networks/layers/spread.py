@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 # The outputs count this much, so that a distribution starts with its usual width and no skew.
-_WIDTH_GAIN, _SKEW_GAIN = 0.5, 0.2
+_WIDTH_GAIN, _SKEW_GAIN = 0.5, 0.5
 # The logarithm of a width stays within this bound.
 _WIDEST = 8
 

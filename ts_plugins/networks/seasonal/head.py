@@ -129,7 +129,9 @@ class StepHead(nn.Module):
         x = self.step(of_step.mT) + self.window(_SUMMARY_GAIN * of_window).unsqueeze(2)
         x = nn.functional.gelu(x + self.time(self.times[steps]))
         x = nn.functional.gelu(self.hidden(x))
-        outputs, skews = (_BOUND * (last(x) / _BOUND).tanh() for last in (self.output, self.skew))
+        # The mean's squared errors have heavy tails, so they train only its own layer.
+        raw = self.output(x), self.skew(x.detach())
+        outputs, skews = (_BOUND * (each / _BOUND).tanh() for each in raw)
         named = self.outputs.split(outputs)
         shares, own = named.get("shares"), named["own"]
         term = self.shapes.as_parameters((named["level_shares"] * to_levels.mT).sum(-1))
