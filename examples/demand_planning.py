@@ -1,44 +1,37 @@
 """Plan a year of demand on a hierarchy, with forecasts that add up, and backtest the plan.
 
-The catalogue is four real monthly series that the dependencies ship, aligned at their ends. The
-prescriptions are intermittent, and the shampoo is new: the first fold sees one year of it.
+The data is the number of tourists in Australia, by purpose, state and kind of place: 56 series of
+36 rows, which Darts downloads once. They repeat every four rows, and so are read as quarters.
 """
 
 import warnings
 
 import pandas as pd
-from sktime.datasets import load_airline, load_PBS_dataset, load_shampoo_sales
+from darts.datasets import AustralianTourismDataset
 from sktime.forecasting.naive import NaiveForecaster
 from sktime.forecasting.reconcile import ReconcilerForecaster
 from sktime.performance_metrics.forecasting import MeanAbsoluteError
-from statsmodels.datasets import elec_equip
 
-from ts_plugins.sktime import PatchTSTForecaster
+from ts_plugins.sktime import PretrainedTransformerForecaster
 
 warnings.filterwarnings("ignore", "Found elements in the index")  # The reconciler's own totals.
 
-items = {
-    ("pharmacy", "prescriptions"): load_PBS_dataset(),
-    ("pharmacy", "shampoo"): load_shampoo_sales(),
-    ("travel", "tickets"): load_airline(),
-    ("travel", "equipment"): elec_equip.load_pandas().data.iloc[:, 0],
-}
-months = pd.period_range(end="2025-12", periods=144, freq="M")
-sales = {key: y[-144:].set_axis(months[-len(y) :]).astype(float) for key, y in items.items()}
-y = pd.concat(sales, names=["department", "item", "month"]).to_frame("sales").sort_index()
+table = AustralianTourismDataset().load().to_dataframe().filter(regex=" - .+ - ")
+table.columns = table.columns.str.split(" - ", expand=True)
+levels = ["state", "purpose", "place", "quarter"]
+y = table.unstack().rename_axis(levels).sort_index().to_frame("tourists")
+quarter, year = y.index.get_level_values("quarter"), range(1, 5)
 
-year = range(1, 13)
-network = PatchTSTForecaster(patch_length=4, patch_stride=2, random_state=0, verbose=False)
-planner = ReconcilerForecaster(network, method="wls_var")
+network = PretrainedTransformerForecaster(seasons=[4], random_state=0, verbose=False)
+planner = ReconcilerForecaster(network, method="wls_str")
 
-month = y.index.get_level_values("month")
-for name, forecaster in (("planner", planner), ("last year", NaiveForecaster(sp=12))):
-    # The members differ in length, so the folds are cut by date and not by position.
-    for cutoff in months[[-25, -13]]:
-        forecast = forecaster.fit(y[month <= cutoff], fh=year).predict()
+errors = {}
+for name, forecaster in (("planner", planner), ("last year", NaiveForecaster(sp=4))):
+    for start in (28, 32):
+        forecast = forecaster.fit(y[quarter < start], fh=year).predict()
         scored = y.index.intersection(forecast.index)
-        error = MeanAbsoluteError()(y.loc[scored], forecast.loc[scored])
-        print(f"{name}, from {cutoff}: MAE {error:.1f}")
+        errors[name, start] = MeanAbsoluteError()(y.loc[scored], forecast.loc[scored])
+print(pd.Series(errors).unstack().rename_axis(columns="MAE from quarter").round(1))
 
-plan = planner.fit(y, fh=year).predict()
-print(plan.groupby(["department", "item"]).sum().round())
+plan = planner.fit(y, fh=year).predict()["tourists"]
+print(plan.xs(("__total", "__total"), level=["purpose", "place"]).unstack().round())

@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ EXAMPLES = [
     pytest.param(path, id=path.stem, marks=() if path.stem == "quickstart" else pytest.mark.slow)
     for path in sorted(ROOT.glob("examples/*.py"))
 ]
+TOURISM = Path.home() / ".darts/datasets/australian_tourism.csv"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -23,6 +25,8 @@ def code_of(page):
 
 @pytest.mark.parametrize("path", EXAMPLES)
 def test_an_example_runs_and_shows_its_result(path):
+    if path.stem == "demand_planning" and not TOURISM.exists():
+        pytest.skip("Darts has not downloaded its data")
     environment = {
         **os.environ,
         "PYTHONPATH": str(ROOT),
@@ -34,8 +38,9 @@ def test_an_example_runs_and_shows_its_result(path):
     assert re.search(r"\d", run.stdout)
     assert "nan" not in run.stdout.lower().split()
     if path.stem == "quickstart":
-        *ours, naive = (float(line.split()[-1]) for line in run.stdout.splitlines()[1:])
+        *ours, naive = (float(line.split()[-1]) for line in run.stdout.splitlines()[1:4])
         assert max(ours) < naive / 2
+        assert Path("quickstart.png").stat().st_size > 10_000
 
 
 @pytest.mark.parametrize(

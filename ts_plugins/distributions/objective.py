@@ -21,9 +21,9 @@ _LEAST_SPREAD, _LEAST_RELATIVE_SPREAD = 1e-3, 1e-6
 _BEND, _LEAST_LEVEL = 0.25, 1e-4
 # The weight of the absolute error in the loss "mse_mae".
 _MAE_WEIGHT = 0.5
-# The mean's squared error counts this much beside each quantile's loss: enough to be learned, and
-# too little for a large error to sway the rest.
-_SKEW_WEIGHT = 0.02
+# The mean's squared error counts this much beside each quantile's loss. Adam trains the skew's own
+# weights as fast at any weight, and a larger one lets large errors sway the shared ones.
+_SKEW_WEIGHT = 0.002
 # Beyond this many deviations, an error pulls the mean no harder.
 _WILD_ERROR = 20
 # A series' deviation is taken to be this share of the usual size of its changes.
