@@ -67,6 +67,11 @@ def test_the_data_names_the_main_season_and_the_calendar_adds_those_that_fit():
     assert find_seasons([DAY], 1, 23) == ()
 
 
+def test_data_that_keeps_its_own_time_loses_no_season_to_the_calendar():
+    y = 5 * np.sin(2 * np.pi * T / 12) + 3 * np.sin(2 * np.pi * T / 100) + NOISE
+    assert {12, 100} <= set(find_seasons([y], to_offset("D"), 1000))
+
+
 def test_a_context_holds_several_of_the_longest_season_as_far_as_the_data_allows():
     assert 6 * 168 < lengths.context_length([np.zeros(9999)], (24, 168), 24, "seasons") < 12 * 168
     assert 168 <= lengths.context_length([np.zeros(400)], (24, 168), 24, "seasons") < 300

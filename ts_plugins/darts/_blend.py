@@ -31,8 +31,9 @@ _FEWEST_PATHS = 32
 # Neighbouring origins make nearly the same errors, and each costs every member a pass. So an update
 # scores one in this many, but at least this many.
 _NEIGHBOURS, _FEWEST_WINDOWS = 4, 16
-# With this much evidence, another member counts half as much as a pretrained one.
-_HALF_LEARNED = 20
+# Another member counts at most this much beside a pretrained one, and half of that with this much
+# evidence.
+_MOST_LEARNED, _HALF_LEARNED = 0.5, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,8 @@ class Blend:
         pretrained = np.array(
             [isinstance(m, NetworkMember) and m.model.is_pretrained for m in members]
         )
-        weights = np.where(pretrained, 1, trust(evidence(windows, horizon), _HALF_LEARNED))
+        learned = _MOST_LEARNED * trust(evidence(windows, horizon), _HALF_LEARNED)
+        weights = np.where(pretrained, 1, learned)
         losses = np.zeros((len(FACTORS), len(step_groups(horizon))))
         return cls(members, (weights / weights.sum()).tolist(), losses)
 

@@ -154,5 +154,6 @@ def find_seasons(
         if all(abs(period / season - 1) > _SAME for season in calendar)
         and not (calendar and calendar[0] % period == 0)
     ]
-    main = own[:1] if own and own[0] == found[0] else []
-    return tuple(dict.fromkeys([*main, *calendar, *own]))[:_MOST_SEASONS]
+    keeps_own_time = own and own[0] == found[0]
+    seasons = [*own, *calendar] if keeps_own_time else [*calendar, *own]
+    return tuple(dict.fromkeys(seasons))[:_MOST_SEASONS]
