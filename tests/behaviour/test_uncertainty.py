@@ -108,7 +108,10 @@ def test_data_outside_the_support_is_refused(name):
 
 def test_a_prior_is_in_the_datas_units(name):
     prior = likelihoods.GaussianLikelihood(prior_sigma=50.0, prior_strength=100)
-    fitted = model(name, likelihood=prior, n_epochs=15, optimizer_kwargs={"lr": 0.05})
+    rate = (
+        None if name == "PretrainedTransformer" else {"lr": 0.05}
+    )  # That would wreck its weights.
+    fitted = model(name, likelihood=prior, n_epochs=15, optimizer_kwargs=rate)
     sigma = fitted.fit(100 * series(columns="a")).predict(H, predict_likelihood_parameters=True)
     assert sigma["a_sigma"].values().mean() == pytest.approx(50, rel=0.3)
 

@@ -15,6 +15,7 @@ from darts.utils.onnx.inference import run_onnx_prediction
 from tests.behaviour.test_uncertainty import KINDS, likelihood_of, samples
 from tests.helpers import H, L, close, model, series
 from tests.networks.variants import VARIANTS, label
+from ts_plugins.darts.interface import Query, predictor_of
 
 # The variants that bring operators of their own.
 KEYS = {"version", "cross_activation", "attention", "volatility_attention", "positional_encoding"}
@@ -51,8 +52,12 @@ def check_export(name, dtype=np.float64, level=0.0, **arguments):
     )
     session = onnxruntime.InferenceSession("m.onnx")
     for batch in (1, 5):
-        (actual,) = session.run(None, {key: x[:batch] for key, x in inputs.items()})
+        actual, *point = session.run(None, {key: x[:batch] for key, x in inputs.items()})
         close(actual.reshape(batch, H, -1), [f.values() for f in forecasts[:batch]], 50 * 1e-4 / 2)
+    if isinstance(arguments.get("likelihood"), QuantileRegression):
+        predictor = predictor_of(fitted)
+        means = predictor.points(predictor.windows(Query.of_ends(y, *given), H), H)
+        close(point, [means], 50 * 1e-4 / 2)
 
 
 @pytest.mark.slow

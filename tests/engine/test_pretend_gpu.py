@@ -8,6 +8,7 @@ import pytest
 import torch
 from darts.models import DLinearModel
 from darts.utils.likelihood_models.torch import QuantileRegression
+from torch.nn import functional
 
 from tests.helpers import H, close, ensemble, forecaster, frame, model, series
 from tests.pretend_gpu import PretendGPU
@@ -73,6 +74,23 @@ def test_an_update_on_the_second_gpu(gpu):
     assert len(served.predict_quantiles(range(1, 3 * H), alpha=[0.2])) == 3 * H - 1
     assert set(gpu.seeded) == {1}
     assert gpu.faults == []
+
+
+def test_attention_leaves_the_choice_of_kernels_to_the_process(gpu, monkeypatch):
+    cuda, real, seen = torch.backends.cuda, functional.scaled_dot_product_attention, set()
+
+    def kernels():
+        kinds = "flash", "mem_efficient", "math", "cudnn"
+        return tuple(getattr(cuda, f"{kind}_sdp_enabled")() for kind in kinds)
+
+    def attend(*args, **kwargs):
+        seen.add(kernels())
+        return real(*args, **kwargs)
+
+    before = kernels()
+    monkeypatch.setattr(functional, "scaled_dot_product_attention", attend)
+    model("EMAformer", trainer=GPU).fit(series()).predict(H)
+    assert seen == {before}
 
 
 def test_each_job_has_its_own_gpu_and_an_extra_member_takes_the_ensembles_device(gpu):
