@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 # The outputs count this much, so that a distribution starts with its usual width and no skew.
-_WIDTH_GAIN, _SKEW_GAIN = 0.5, 0.5
+# The skew's gain is learned from there, as most data has hardly any and lumpy demand has much.
+_WIDTH_GAIN, _SKEW_GAIN = 0.5, 0.1
 # The logarithm of a width stays within this bound.
 _WIDEST = 8
 
@@ -24,7 +25,8 @@ class Spread(nn.Module):
         z = z / z.abs().max().clamp(min=1)
         basis = torch.stack([torch.ones_like(z), z, z.abs() - 0.5, z * (z.abs() - 0.5)])
         self.basis = nn.Buffer(_WIDTH_GAIN * basis[: 4 * (len(levels) > 1)], persistent=False)
-        self.skewed, self.outputs = skewed, 1 + len(self.basis) + skewed
+        self.skew_gain = nn.Parameter(torch.full((1,), _SKEW_GAIN)) if skewed else None
+        self.outputs = 1 + len(self.basis) + skewed
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float, Tensor | None]:
         """The median and the width at each level, and the mean less the median."""
@@ -33,5 +35,5 @@ class Spread(nn.Module):
         if count:
             logarithms = (x[..., 1 : 1 + count, None] * self.basis).sum(-2)
             width = logarithms.clamp(-_WIDEST, _WIDEST).exp()
-        skew = _SKEW_GAIN * x[..., -1] if self.skewed else None
+        skew = None if self.skew_gain is None else self.skew_gain * x[..., -1]
         return x[..., :1].expand(*x.shape[:-1], levels), width, skew
