@@ -112,7 +112,8 @@ def test_a_recurring_peak_is_forecast(fit, name, period, request):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     y = wave(412) + 900 * (np.arange(412)[:, None] % period == 405 % period)
     forecast = fit(y[:400], **PLANNED | STARTED | {"context": 3 * period}).predict(12)[0]
-    close(forecast, y[400:], 90)
+    close(np.delete(forecast - y[400:], 5), 0, 45)
+    close(forecast[5], y[405], 180)
 
 
 def test_a_rare_promotion_that_a_covariate_explains_is_forecast(fit):

@@ -63,7 +63,7 @@ def test_a_validation_series_chooses_the_weights_to_keep(name):
 
 
 def test_the_newest_windows_validate_first_and_train_afterwards(name):
-    fitted = planned(name, watch := Watch()).fit(series())
+    fitted = planned(name, watch := Watch(), batch_size=40).fit(series())
     validation = set(fitted.trainer.datamodule.val_dataset.ids.tolist())
     assert validation == set(range(64 - L, 65))  # The cutoff is row 64 of 80.
     assert max(map(max, watch.trained[:FIRST_STAGE])) == 64 - L - H  # They share no target.

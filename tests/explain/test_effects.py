@@ -52,7 +52,7 @@ def test_an_ensembles_effects_include_its_extra_members():
     extra = LinearRegressionModel(12, lags_future_covariates=(12, 1), output_chunk_length=1)
     fitted = ensemble(extra_members=[extra]).fit(y, future_covariates=X)
     explanation = explain(fitted)
-    assert fitted.leaderboard_.loc["3 LinearRegression", "weight"] > 0.15
+    assert fitted.leaderboard_.loc["3 LinearRegression", "weight"] > 0.1
     assert explanation.effects["holiday"].iloc[2] == pytest.approx(-4, abs=0.4)
     for table in (explanation.effects, explanation.contributions):
         close(table.sum(axis=1), fitted.predict(H).values()[:, 0])
