@@ -9,7 +9,8 @@ from darts import TimeSeries
 from darts.utils.likelihood_models import torch as likelihoods
 
 from tests.helpers import STARTED, H, close, forecaster, frame, model, series
-from ts_plugins.distributions.calibration import FACTORS
+from ts_plugins.darts.files.formats import with_narrower_factors
+from ts_plugins.distributions.calibration import FACTORS, best_factors
 
 LEVELS = (0.1, 0.5, 0.9)
 
@@ -114,6 +115,12 @@ def test_a_prior_is_in_the_datas_units(name):
     fitted = model(name, likelihood=prior, n_epochs=15, optimizer_kwargs=rate)
     sigma = fitted.fit(100 * series(columns="a")).predict(H, predict_likelihood_parameters=True)
     assert sigma["a_sigma"].values().mean() == pytest.approx(50, rel=0.3)
+
+
+@pytest.mark.parametrize("best", [0.5, 1, 2])
+def test_a_format_2_table_of_losses_keeps_its_best_factor(best):
+    old = (torch.tensor(FACTORS[2:]) / best).log().square()[:, None]
+    close(best_factors(with_narrower_factors(old), 1), best, 1e-4)
 
 
 def test_intervals_that_are_too_narrow_for_seen_rows_are_widened_and_never_narrowed():

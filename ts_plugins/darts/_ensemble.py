@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from darts import TimeSeries
 from darts.utils.likelihood_models.torch import QuantileRegression
 from darts.utils.serialization import add_safe_globals
@@ -35,7 +36,7 @@ from ._trainers import is_verbose, on_this_machine
 from .data.query import Query
 from .data.reading import by_role
 from .files import saving
-from .files.formats import FORMAT_VERSION, check_format
+from .files.formats import FORMAT_VERSION, check_format, with_narrower_factors
 from .inference.forecasts import as_series
 from .training import jobs
 
@@ -300,8 +301,11 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
         return {**vars(self), "format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state.pop("format_version"))
+        check_format(version := state.pop("format_version"))
         self.__dict__ = state
+        if version < 3 and self.blend_ is not None:
+            losses = with_narrower_factors(torch.tensor(self.blend_.losses))
+            self.blend_ = replace(self.blend_, losses=losses.numpy())
         trainer = self.pl_trainer_kwargs and on_this_machine(self.pl_trainer_kwargs)
         _seams.set_arguments(self, {"effort": self.effort, "pl_trainer_kwargs": trainer})
 

@@ -15,8 +15,8 @@ from .evidence import trust
 _CUT = 4
 # This share of each step's variance is taken to be its own, which keeps the correlation valid.
 _OWN_VARIANCE = 0.01
-# The factors on the widths that are tried: from a half to sixteen, and finer near one.
-FACTORS = tuple(2**x for x in (-1, -0.6, -0.3, -0.15, 0, 0.15, 0.3, 0.6, 1, 1.5, 2, 3, 4))
+# The factors on the widths that are tried: from a quarter to sixteen, and finer near one.
+FACTORS = tuple(2**x for x in (-2, -1.4, -1, -0.6, -0.3, -0.15, 0, 0.15, 0.3, 0.6, 1, 1.5, 2, 3, 4))
 # Steps are calibrated in at most this many groups, which are longer further ahead.
 _GROUPS = 4
 # Evidence is counted in horizons of unseen rows. With this much, half of a factor is believed, or

@@ -221,7 +221,8 @@ class Objective(nn.Module):
                 forecast, w, unit
             )
             squares = 2 * huber_loss(errors, torch.zeros_like(errors), "none", _WILD_ERROR)
-            squares = squares if weight is None else squares * weight
+            # Invented events and series would give the mean a skew that the data does not have.
+            squares = squares * (w.real if weight is None else w.real * weight)
             loss = loss + _SKEW_WEIGHT * self.locations * squares.mean()
         return loss
 

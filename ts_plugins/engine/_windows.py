@@ -12,7 +12,7 @@ from torch import Tensor
 _SURELY_FITS = 2**24
 # The data may take this share of a GPU's free memory, and training needs the rest.
 _DEVICE_SHARE = 0.25
-_NOT_FOR_THE_NETWORK = "future_target", "mean", "weight", "unit", "loadings", "shock_seed"
+_NOT_FOR_THE_NETWORK = "future_target", "mean", "weight", "unit", "real", "loadings", "shock_seed"
 
 
 class Windows(NamedTuple):
@@ -30,6 +30,7 @@ class Windows(NamedTuple):
     mean: Tensor | None = None  # (B, C), the series' mean up to the origin
     weight: Tensor | None = None  # (B, H, 1 or C)
     unit: Tensor | None = None  # (B, 1, C), in which the loss is measured
+    real: Tensor | bool = True  # (B, 1, 1), False where training has invented some of the window
     dates: Tensor | None = None  # (B, L + H), days since 1970, if the network reads the calendar
     loadings: Tensor | None = None  # (B, C, K), on the shocks that sample paths share ...
     shock_seed: Tensor | None = None  # (B,), ... with the windows that have the same one of these

@@ -114,7 +114,7 @@ def with_events(w: Windows, share: float, period: int, shift: int, units: str) -
         shallow, deep = map(math.log, _ZERO_DEPTHS)
         zero = (level - deviation * (shallow + depth * (deep - shallow)).exp()).nan_to_num()
         changed = zero + (y - zero) * factor * (kind < 1 - _OUTAGE_SHARE)
-    w = w.with_targets(torch.where(on, changed, y))
+    w = w.with_targets(torch.where(on, changed, y))._replace(real=w.real & ~on.any(1, True))
     if w.unit is None:
         return w
     # These windows' large errors must not drown the others'.
@@ -141,6 +141,7 @@ def with_synthetic(w: Windows, pool: Tensor, share: float) -> Windows:
         past_covariates=unless_drawn(w.past_covariates, torch.nan),
         future_covariates=unless_drawn(w.future_covariates, torch.nan),
         weight=unless_drawn(w.weight, 1),
+        real=w.real & (draws == 0),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
 
+from ...distributions.calibration import FACTORS
 from ...fitting.config import TrainingConfig
 from ...fitting.linear_start import of_raw_values
 from .._seams import set_arguments
@@ -68,6 +69,13 @@ def take_layout(model: TorchForecastingModel, saved: TorchForecastingModel) -> N
             model.pl_module_params[name] = saved.pl_module_params[name]
 
 
+def with_narrower_factors(losses: torch.Tensor) -> torch.Tensor:
+    """Format 2's table of losses began at half the width. The new rows leave its minimum there."""
+    missing = len(FACTORS) - len(losses)
+    worse = losses[0] + (losses[1] - losses[0]).abs()
+    return torch.cat([worse.expand(missing, -1), losses])
+
+
 def _from_format_1(module: Any, state: dict[str, Any]) -> None:
     state["network._extra_state"] = []  # It read no seasons.
     state["network.gap_weight"], state["network.doubt_weight"] = torch.ones(1), torch.zeros(1)
@@ -102,6 +110,8 @@ def _from_format_2(module: Any, state: dict[str, Any]) -> None:
     if "network.linear_skip.change" in state:  # It was stored divided by its learning rate's share.
         share = 0.005 if module.network.options.step_head else 0.1
         state["network.linear_skip.change"] = share * state["network.linear_skip.change"]
+    if (name := "objective.errors.losses") in state:
+        state[name] = with_narrower_factors(state[name])
     extra = state["_extra_state"]
     schema = extra["schema"] and {k: x for k, x in extra["schema"].items() if k != "most_outliers"}
     state["_extra_state"] = {
