@@ -103,7 +103,7 @@ def test_backtest_residuals_and_transformers(name):
 
 def test_gridsearch_and_optuna_find_the_context_that_covers_the_season(name):
     y = series(120, period=10)
-    fixed = tiny(name, output_chunk_length=H, n_epochs=1, pl_trainer_kwargs=TRAINER)
+    fixed = tiny(name, output_chunk_length=H, n_epochs=1, pl_trainer_kwargs=TRAINER, **STARTED)
     grid = {"input_chunk_length": np.array([1, L]), **{key: [x] for key, x in fixed.items()}}
     best, chosen, _ = type(model(name)).gridsearch(
         grid, y[:-H], val_series=y[-H:], metric=metrics.mae
@@ -113,7 +113,7 @@ def test_gridsearch_and_optuna_find_the_context_that_covers_the_season(name):
     assert NetworkModel.load("m.pt").predict(H) == best.predict(H)
 
     def objective(trial):
-        fitted = model(name, trial.suggest_categorical("context", [1, L])).fit(y[:-H])
+        fitted = model(name, trial.suggest_categorical("context", [1, L]), **STARTED).fit(y[:-H])
         return metrics.mae(y[-H:], fitted.predict(H))
 
     study = optuna.create_study(sampler=optuna.samplers.GridSampler({"context": [1, L]}))

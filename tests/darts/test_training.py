@@ -45,6 +45,8 @@ def test_fast_equals_stock(name, shift):
     )
     dataset = SequentialTorchTrainingDataset(y, past, future, sample_weight=weight, **lengths)
     stock.fit_from_dataset(dataset, epochs=2)
+    for fitted in (fast, stock):  # So does the mean that a long forecast returns to.
+        fitted.model.network.reversion.share.zero_()
     n = H if shift else 2 * H + 1
     (expected,) = stock.predict_from_dataset(
         n, SequentialTorchInferenceDataset(y, past, future, n, **lengths)
@@ -272,10 +274,9 @@ def test_short_weights_are_told_to_extend_with_zeros():
 
 
 @pytest.mark.slow
-def test_a_compiled_step_trains_alike(name, monkeypatch):
-    # Compiled code draws other random numbers, so nothing may be dropped.
-    monkeypatch.setattr("ts_plugins.networks._surround._DROP_ARCHITECTURE", 0)
-    settings = {"dropout": 0.0, "optimizer_cls": torch.optim.SGD, "optimizer_kwargs": {"lr": 0.1}}
+def test_a_compiled_step_trains_alike(name):
+    settings = {"optimizer_cls": torch.optim.SGD, "optimizer_kwargs": {"lr": 0.1}}
+    settings |= {"dropout": 0.0, "augmentation": False}  # Compiled code draws other numbers.
     torch.compiler.reset()
     plain, compiled = (
         model(name, torch_compile=on, **settings).fit(series(79)) for on in (False, True)

@@ -86,7 +86,8 @@ def test_grid_search(name, backend):
 
 
 def test_ensembles_and_conformal_intervals(name):
-    y, members = frame(columns="a")["a"], [forecaster(name, random_state=seed) for seed in (1, 2)]
+    y = frame(columns="a")["a"]
+    members = [forecaster(name, random_state=seed, **STARTED) for seed in (1, 2)]
     mean = sum(member.clone().fit(y).predict(FH) for member in members) / 2
     close(EnsembleForecaster(list(zip("ab", members, strict=True))).fit(y).predict(FH), mean)
     conformal = ConformalIntervals(members[0], initial_window=74).fit(y, fh=[1])
