@@ -121,8 +121,7 @@ class Request:
         first = objective.describe(forecast)
         if n <= self.roll_size:
             return Rolled(first, first[:, :n], torch.ones_like(first[:, :n, :, 0]))
-        plain = w.mean is None or objective.units == "none"
-        later = self.model.describe if plain else self._returning(w, forecast)
+        later = self.model.describe if objective.units == "none" else self._returning(w, forecast)
         steps = roll_out(later, first, w, n, self.roll_size)
         effect = network.effect(w.past_target, w.future_covariates, w.dates, w.change)
         if effect is None or forecast.effect is None:
@@ -133,11 +132,11 @@ class Request:
 
     def _returning(self, w: Windows, first: Forecast) -> Callable[[Windows], Tensor]:
         """`describe` for the later chunks, where a network's smallest bias would add up."""
-        assert w.mean is not None
         network, done = self.model.network, itertools.count(self.roll_size, self.roll_size)
         newest = network.period * math.ceil(network.shapes.horizon / network.period)
-        # A wild value in the history may have moved its mean anywhere.
-        mean = w.mean.unsqueeze(1).clamp(first.shift - first.scale, first.shift + first.scale)
+        # A custom dataset has no history, and a wild value may have moved its mean anywhere.
+        mean = first.shift if w.mean is None else w.mean.unsqueeze(1)
+        mean = mean.clamp(first.shift - first.scale, first.shift + first.scale)
 
         def describe(later: Windows) -> Tensor:
             f = network(**later.inputs())
