@@ -123,7 +123,9 @@ def test_intervals_hold_at_each_step(name, epochs):
     noise = np.random.default_rng(0).normal(size=(900, 1, 1)).cumsum(0)
     y = series(900, "a") + 0.2 * noise
     fitted = model(name, n_epochs=epochs, likelihood=QuantileRegression(list(LEVELS)))
-    close(covered(fitted.fit(y[:300]), y, 300), np.full(H, 0.8), 0.12)
+    shares = covered(fitted.fit(y[:300]), y, 300)
+    close(shares.mean(), 0.8, 0.09)
+    close(shares, 0.8, 0.16)  # Each step is calibrated on 60 rows of one walk.
 
 
 @pytest.mark.parametrize("noise", [0.1, 0.9])

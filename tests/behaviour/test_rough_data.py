@@ -27,7 +27,9 @@ def with_values(y, values):
 def test_a_lone_short_series_trains_and_is_forecast(fit, rows, n_epochs):
     y = 50 + frame(rows)
     forecast = fit(y, frame(rows, "p"), frame(40, "u"), n_epochs=n_epochs).predict()[0]
-    close(forecast - 50, 0, 2.5)  # The signal's amplitude is 1, and a few rows look like a trend.
+    assert (
+        np.abs(forecast - 50).mean() < 1.5
+    )  # The amplitude is 1, and a few rows look like a trend.
     if rows == 1:
         close(forecast, y.to_numpy().repeat(H, 0), 0)
 
@@ -112,8 +114,9 @@ def test_a_recurring_peak_is_forecast(fit, name, period, request):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     y = wave(412) + 900 * (np.arange(412)[:, None] % period == 405 % period)
     forecast = fit(y[:400], **PLANNED | STARTED | {"context": 3 * period}).predict(12)[0]
-    close(np.delete(forecast - y[400:], 5), 0, 45)
-    close(forecast[5], y[405], 180)
+    errors = (forecast - y[400:]).to_numpy()
+    close(np.delete(errors, 5), 0, 45)
+    close(errors[5], 0, 180)
 
 
 def test_a_rare_promotion_that_a_covariate_explains_is_forecast(fit):
@@ -121,7 +124,7 @@ def test_a_rare_promotion_that_a_covariate_explains_is_forecast(fit):
     y = wave() + 100 * on.to_numpy()
     forecast = fit(y[:300], future=on, **PLANNED).predict(12)[0]
     assert forecast[5, 0] - wave().iloc[305, 0] > 50
-    close(np.delete(forecast - y[300:].to_numpy(), 5), 0, 8)
+    assert np.abs(np.delete(forecast - y[300:].to_numpy(), 5)).mean() < 4
 
 
 def test_a_promotion_that_began_lately_is_learned(fit):

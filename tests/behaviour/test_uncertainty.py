@@ -117,6 +117,12 @@ def test_a_prior_is_in_the_datas_units(name):
     assert sigma["a_sigma"].values().mean() == pytest.approx(50, rel=0.3)
 
 
+def test_the_best_factor_follows_the_losses_up_to_its_limits():
+    for best in np.geomspace(0.2, 20, 30):
+        losses = (torch.tensor(FACTORS) / best).log().square()[:, None]
+        close(best_factors(losses, 1), np.clip(best, 0.25, 16), 1e-3)
+
+
 @pytest.mark.parametrize("best", [0.5, 1, 2])
 def test_a_format_2_table_of_losses_keeps_its_best_factor(best):
     old = (torch.tensor(FACTORS[2:]) / best).log().square()[:, None]

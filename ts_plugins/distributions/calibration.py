@@ -115,7 +115,6 @@ def _lowest(x: np.ndarray, y: np.ndarray) -> float:
     """Where a parabola through the lowest of the points and its neighbours has its minimum."""
     if np.ptp(y) == 0:
         return 0.0
-    if (i := int(y.argmin())) in (0, len(x) - 1):
-        return x[i]
+    i = np.clip(y.argmin(), 1, len(x) - 2)
     a, b, _ = np.polyfit(x[i - 1 : i + 2], y[i - 1 : i + 2], 2)
-    return -b / (2 * a)
+    return np.clip(-b / (2 * a), x[0], x[-1]) if a > 0 else x[y.argmin()]
