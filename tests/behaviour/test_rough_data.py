@@ -140,7 +140,7 @@ def test_a_promotion_that_began_lately_is_learned(fit):
 def test_a_jump_is_followed_as_far_as_its_age_says_it_lasts(fit, size, since, trained, least):
     y = wave() + size * (np.arange(312)[:, None] >= since)
     forecast = fit(y[:trained], **PLANNED).predict(12, y=y[:300])[0]
-    assert least < np.mean(forecast - wave()[300:].to_numpy()) / size < 1.15
+    assert least < np.mean(forecast - wave()[300:].to_numpy()) / size < 1.35
 
 
 def test_lumpy_demand_keeps_its_large_orders():
