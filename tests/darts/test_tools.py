@@ -147,7 +147,7 @@ def test_monte_carlo_dropout_without_dropout_repeats_the_forecast_as_in_darts(na
 
 def test_ensembles_and_their_files(name):
     y = series()
-    members = [model(name, random_state=seed, **STARTED) for seed in (1, 2)]
+    members = [model(name, context, **STARTED) for context in (L, 2 * L)]
     mean = np.mean([member.untrained_model().fit(y).predict(H).values() for member in members], 0)
     naive = models.NaiveEnsembleModel([m.untrained_model() for m in members]).fit(y)
     close(naive.predict(H).values(), mean)

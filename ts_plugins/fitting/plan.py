@@ -43,7 +43,7 @@ FROM_SCRATCH = Budget(25, 800, 3000, 6000, 64)
 FROM_LINEAR_START = Budget(7, 500, 1000, 6000, 64)
 FROM_PRETRAINED = Budget(2, 0, 160, 160, 32)
 # The pretrained network has yet to learn what a user's covariates do.
-WITH_NEW_COVARIATES = Budget(0, 200, 200, 200, 20)
+WITH_NEW_COVARIATES = Budget(12, 0, 200, 200, 20)
 
 
 def budget_of(pretrained: bool, linear_skip: bool, covariates: bool) -> Budget:
