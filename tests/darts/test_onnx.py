@@ -13,7 +13,7 @@ from darts.utils.likelihood_models.torch import GaussianLikelihood, QuantileRegr
 from darts.utils.onnx.inference import run_onnx_prediction
 
 from tests.behaviour.test_uncertainty import KINDS, likelihood_of, samples
-from tests.helpers import H, L, close, model, series
+from tests.helpers import STARTED, H, L, close, model, series
 from tests.networks.variants import VARIANTS, label
 from ts_plugins.darts.interface import Query, predictor_of
 
@@ -149,7 +149,7 @@ def test_a_failed_export_leaves_the_earlier_file(monkeypatch):
 @pytest.mark.slow
 def test_the_file_keeps_counts_above_zero():
     y = series(columns="a").with_values(np.arange(79.0, -1, -1)[:, None])
-    model("ITransformer").fit(y).to_onnx("m.onnx")
+    model("ITransformer", **STARTED).fit(y).to_onnx("m.onnx")
     (forecast,) = onnxruntime.InferenceSession("m.onnx").run(
         None, {"past_target": y.values()[None]}
     )

@@ -144,6 +144,7 @@ def _quantized(proto: onnx.ModelProto) -> onnx.ModelProto:
             nodes_to_quantize=[*inside, *(f"{name}_MatMul" for name in inside)],
             per_channel=True,
             weight_type=QuantType.QInt8,
+            reduce_range=True,  # Without VNNI, a CPU's sums of full-range products saturate.
         )
         proto = onnx.load(Path(folder, "model.onnx"))
     # The quantiser knows only plain matrices. FEDformer's stacks of them are just stored as INT8.
