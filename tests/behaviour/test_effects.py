@@ -72,6 +72,7 @@ def test_noise_has_no_calendar():
         assert solved(noise(seed, 1200)).model_.model.network.effects.kinds is None
 
 
+@pytest.mark.slow
 def test_an_onnx_file_has_the_effects_and_the_mean():
     X = 1.0 * (noise(1, 1200) > 1)
     y = (100 + 80 * (DAYS.day == 1) + 3 * noise(rows=1200)) * (1 + X)

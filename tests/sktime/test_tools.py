@@ -71,7 +71,7 @@ def test_evaluate(name, strategy, many):
     assert scores["test_MeanAbsoluteError"].max() < 0.25
 
 
-@pytest.mark.parametrize("backend", [None, "loky"])
+@pytest.mark.parametrize("backend", [None, pytest.param("loky", marks=pytest.mark.slow)])
 def test_grid_search(name, backend):
     search = ForecastingGridSearchCV(
         forecaster(name, **STARTED),
