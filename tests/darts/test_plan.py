@@ -52,6 +52,15 @@ def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
     assert len(set(watch.rates)) == 1
 
 
+@pytest.mark.parametrize(
+    ("given", "peak"),
+    [({}, 9e-3), ({"num_decoder_layers": 3}, 3e-3), ({"optimizer_kwargs": {"lr": 1e-3}}, 1e-3)],
+)
+def test_only_a_shallow_emaformer_peaks_above_its_rate(given, peak):
+    planned("EMAformer", watch := Watch(), effort=0.03, **given).fit(series())
+    assert max(watch.rates) == pytest.approx(peak)
+
+
 def test_a_validation_series_chooses_the_weights_to_keep(name):
     watch, held = Watch(), series(L + H, seed=9, period=3.7)
     fitted = planned(name, watch, loss="mae", optimizer_kwargs={"lr": 0.02}).fit(

@@ -30,6 +30,6 @@ def warmup_cosine(step: int, warmup: int, total: float) -> float:
     return (1 + math.cos(math.pi * min((step - warmup) / max(total - warmup, 1), 1))) / 2
 
 
-def trapezoid(step: int, warmup: int, total: float) -> float:
+def trapezoid(step: int, warmup: int, total: float, peak: float) -> float:
     """The learning rate's factor in a planned fit: a rise, a plateau and a fall to zero."""
-    return max(min((step + 1) / (warmup or _RISE * total), 1, (1 - step / total) / _FALL), 0)
+    return peak * max(min((step + 1) / (warmup or _RISE * total), 1, (1 - step / total) / _FALL), 0)

@@ -18,6 +18,11 @@ from .layers.embedding import Covariates, Sinusoid, optional_seasons
 from .layers.routes import LayerNorm, Linear
 from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
+# The queries start this small, so that at first each is little but its place in the seasons.
+_QUERY_START = 0.1
+# Sharp attention takes large weights, so a planned fit of one layer peaks this many times higher.
+_SHALLOW_PEAK = 3
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class EMAformerConfig(DecoderConfig, HeadsConfig):
@@ -57,6 +62,10 @@ class EMAformerConfig(DecoderConfig, HeadsConfig):
         "dropout": 0.1,
     }
 
+    @property
+    def peak_rate(self) -> float:
+        return max(_SHALLOW_PEAK / max(self.num_encoder_layers, self.num_decoder_layers), 1)
+
 
 class EMAformer(Network[EMAformerConfig]):
     """An encoder-decoder Transformer whose embedding passes a gated two-way moving average.
@@ -93,12 +102,16 @@ class EMAformer(Network[EMAformerConfig]):
         if c.head == "linear":
             self.head = Linear(shapes.context * D, shapes.horizon * outputs)
             return
-        self.queries = nn.Parameter(torch.randn(1, shapes.horizon, D))
+        self.queries = nn.Parameter(_QUERY_START * torch.randn(1, shapes.horizon, D))
         self.query_covariates = Covariates(shapes.future, shapes, D)
         self.decoder = Decoder(
             shapes.horizon,
             (
-                DecoderLayer(c, SelfBlock(D, Attention(c.nhead)), CrossBlock(D, Attention(c.nhead)))
+                DecoderLayer(
+                    c,
+                    SelfBlock(D, Attention(c.nhead)),
+                    CrossBlock(D, Attention(c.nhead)).as_lookup(),
+                )
                 for _ in range(c.num_decoder_layers)
             ),
         )

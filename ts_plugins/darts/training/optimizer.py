@@ -29,7 +29,10 @@ def completed(configured: Any, module: PLForecastingModule) -> Any:
     if module.steps.further and module.default_rate:
         warmup = warmup or FURTHER_WARMUP
     if schedule is None and module.steps.plan is not None:
-        factor = partial(trapezoid, warmup=warmup, total=module.trainer.estimated_stepping_batches)
+        network, total = module.network, module.trainer.estimated_stepping_batches
+        alone = network.linear_skip is None and network.refiner is None
+        peak = network.config.peak_rate if module.default_rate and alone else 1
+        factor = partial(trapezoid, warmup=warmup, total=total, peak=peak)
     elif warmup or schedule == "cosine":
         total = module.trainer.estimated_stepping_batches if schedule == "cosine" else math.inf
         factor = partial(warmup_cosine, warmup=warmup, total=total)

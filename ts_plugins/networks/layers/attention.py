@@ -1,6 +1,6 @@
 """Softmax attention, and the input and output maps around any mixing rule."""
 
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor, nn
 
@@ -34,6 +34,16 @@ class CrossBlock(nn.Module):
         self.key_value = Linear(d_model, 2 * width, bias=bias)
         self.mix = mix
         self.output = Linear(width, d_model, bias=bias)
+
+    def as_lookup(self) -> Self:
+        """Start with each query passing on the tokens that resemble it.
+
+        From unrelated maps, training must find where to look and what to copy at the same time.
+        """
+        keys, values = self.key_value.weight.data.chunk(2)
+        keys.copy_(nn.init.orthogonal_(self.query.weight.data))
+        self.output.weight.data.copy_(nn.init.orthogonal_(values).T)
+        return self
 
     def forward(self, x: Tensor, memory: Tensor, **options: Any) -> Tensor:
         return self.output(self.mix(self.query(x), *self.key_value(memory).chunk(2, -1), **options))
