@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 from darts.utils.data import SequentialTorchTrainingDataset
+from torch.optim import Adam
+from torch.optim.lr_scheduler import StepLR
 
 from tests.helpers import STARTED, H, L, close, frame, model, series
+from ts_plugins.engine import Soap
 from ts_plugins.fitting.plan import FROM_SCRATCH, ROUNDS, Plan
 from ts_plugins.fitting.procedure import held_out_epochs
 
@@ -27,6 +30,7 @@ class Watch(pl.Callback):
     def on_train_batch_start(self, trainer, module, batch, _):
         self.trained[-1] |= set(batch.ids.tolist())
         self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
+        self.optimizer = type(trainer.optimizers[0])
 
 
 def planned(name="PatchTST", watch=None, trainer=None, **arguments):
@@ -53,11 +57,22 @@ def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
 
 
 @pytest.mark.parametrize(
-    ("given", "peak"),
-    [({}, 9e-3), ({"num_decoder_layers": 3}, 3e-3), ({"optimizer_kwargs": {"lr": 1e-3}}, 1e-3)],
+    ("given", "optimizer", "peak"),
+    [
+        ({}, Soap, 9e-3),
+        ({"optimizer_kwargs": {"lr": 1e-3}}, Soap, 1e-3),
+        ({"optimizer_kwargs": {"weight_decay": 0.1}}, Adam, 3e-3),
+        ({"optimizer_cls": Adam}, Adam, 3e-3),
+        ({"lr_scheduler_cls": StepLR, "lr_scheduler_kwargs": {"step_size": 2}}, Adam, 3e-3),
+        ({"linear_skip": True}, Adam, 3e-3),
+        ({"step_head": True}, Adam, 3e-3),
+        ({"n_epochs": 1}, Adam, 3e-3),
+    ],
 )
-def test_only_a_shallow_emaformer_peaks_above_its_rate(given, peak):
-    planned("EMAformer", watch := Watch(), effort=0.03, **given).fit(series())
+def test_soap_trains_a_bare_architecture_unless_the_user_chooses(given, optimizer, peak):
+    arguments = {"n_epochs": None, "effort": 0.03, "trainer": {"callbacks": [watch := Watch()]}}
+    model("PatchTST", **arguments | given).fit(series())
+    assert watch.optimizer is optimizer
     assert max(watch.rates) == pytest.approx(peak)
 
 

@@ -28,9 +28,11 @@ class DartsKeywords:
     torch_metrics : torchmetrics.Metric, a collection of them, or None
         Metrics to log in training and validation. They see the data's units.
     optimizer_cls : type or None
-        The optimiser. None is Adam.
+        The optimiser. None is Adam. In a planned fit of a bare architecture it is SOAP, unless you
+        give a scheduler or an argument other than ``"lr"``.
     optimizer_kwargs : dict or None
-        Its arguments. For Adam, ``"lr"`` defaults to 0.1 / `d_model`, and at most 3e-3.
+        Its arguments. For Adam, ``"lr"`` defaults to 0.1 / `d_model`, and at most 3e-3. SOAP peaks
+        at three times that.
     lr_scheduler_cls : type or None
         A PyTorch scheduler, in place of `lr_schedule` and `warmup_steps`.
     lr_scheduler_kwargs : dict or None

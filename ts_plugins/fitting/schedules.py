@@ -10,6 +10,8 @@ _HIGHEST_RATE, _RATE_TIMES_WIDTH = 3e-3, 0.1
 _PRETRAINED_RATE = 2e-4
 # Adam's settings for the small parts beside a good start, which have few steps to learn in.
 QUICK_ADAM = {"lr": 5e-3, "betas": (0.9, 0.99)}
+# SOAP's steps are better aimed than Adam's, so its planned fits peak this many times higher.
+SOAP_PEAK = 3
 # A planned fit warms up over this share of its steps, and winds down over this share.
 _RISE, _FALL = 0.05, 0.6
 # Further epochs warm up over this many steps, so that a short one cannot jolt a trained model.

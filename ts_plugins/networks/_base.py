@@ -132,11 +132,6 @@ class NetworkConfig:
         """How many numbers the widest layer holds for a token."""
         return self.token_width
 
-    @property
-    def peak_rate(self) -> float:
-        """The factor on the default learning rate in a planned fit, which warms up and clips."""
-        return 1
-
     def work(self, context: int, horizon: int) -> int:
         """About how many features its layers work out for one column. It limits a planned fit."""
         return 0

@@ -20,8 +20,6 @@ from .layers.transformer import Decoder, DecoderLayer, EncoderLayer
 
 # The queries start this small, so that at first each is little but its place in the seasons.
 _QUERY_START = 0.1
-# Sharp attention takes large weights, so a planned fit of one layer peaks this many times higher.
-_SHALLOW_PEAK = 3
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -61,10 +59,6 @@ class EMAformerConfig(DecoderConfig, HeadsConfig):
         "num_decoder_layers": 3,
         "dropout": 0.1,
     }
-
-    @property
-    def peak_rate(self) -> float:
-        return max(_SHALLOW_PEAK / max(self.num_encoder_layers, self.num_decoder_layers), 1)
 
 
 class EMAformer(Network[EMAformerConfig]):

@@ -35,6 +35,7 @@ from ..data.datasets import (
 )
 from ..data.reading import Lengths, Reading, by_role, schema_of, training_origins
 from .callbacks import Follower, OneBar, OnValidationSeries, Stages
+from .optimizer import suits_soap
 from .steps import Steps
 
 # A round validates on at most one window for every so many that it trains on.
@@ -212,7 +213,8 @@ def start(model: TorchForecastingModel, fit: Fit, module: ForecastModule) -> Bat
     in_float32 = fit.trainer.precision == "32-true" and not has_own_precision(model.model_params)
     fast = model.fast_path and in_float32
     further = module.initialised and model.n_epochs is None and fit.plan is None
-    module.steps = Steps(module, fast, fast and not fit.own_trainer, fit.plan, further)
+    soap = fit.plan is not None and suits_soap(module, model.pl_module_params)
+    module.steps = Steps(module, fast, fast and not fit.own_trainer, fit.plan, further, soap)
 
     # Validation needs no gradients, so it takes batches as large as a forecast's.
     size = module.forecaster.capacity(device_of(model.trainer_params))

@@ -12,7 +12,7 @@ from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
 from darts.utils.callbacks import TFMProgressBar
 from pytorch_lightning import callbacks
 
-from ...engine import has_hooks
+from ...engine import Soap, has_hooks
 
 # Recording takes about as long as this many replays save.
 _FEWEST_REPLAYS = 10
@@ -73,7 +73,7 @@ def _has_known_optimizer(trainer: pl.Trainer) -> bool:
     """Another might move the weights to new memory, and L-BFGS asks for several passes a step."""
     optimizer = trainer.optimizers[0]
     return (
-        type(optimizer).__module__.startswith("torch.optim.")
+        (type(optimizer).__module__.startswith("torch.optim.") or type(optimizer) is Soap)
         and not isinstance(optimizer, torch.optim.LBFGS)
         and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
     )

@@ -8,14 +8,26 @@ import torch
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
 from torch.optim import Optimizer
 
-from ...fitting.schedules import FURTHER_WARMUP, QUICK_ADAM, trapezoid, warmup_cosine
+from ...engine import Soap
+from ...fitting.schedules import FURTHER_WARMUP, QUICK_ADAM, SOAP_PEAK, trapezoid, warmup_cosine
 
 ADAMS = torch.optim.Adam, torch.optim.AdamW
 
 
+def suits_soap(module: PLForecastingModule, given: dict[str, Any]) -> bool:
+    """Whether an architecture learns alone and from nothing, and the `given` arguments leave the
+    optimiser open. From a good start, SOAP gains nothing over Adam."""
+    network = module.network
+    started = network.config.is_pretrained or network.linear_skip or network.refiner
+    chosen = given.get("optimizer_cls") or module.lr_scheduler_cls
+    return not (started or chosen or set(module.optimizer_kwargs) - {"lr"})
+
+
 def completed(configured: Any, module: PLForecastingModule) -> Any:
-    """Darts' optimiser, fused where it may be, and with our schedule unless the user gave one."""
+    """Darts' optimiser or SOAP, fused where it may be, with our schedule or else the user's."""
     optimizer = configured[0][0] if module.lr_scheduler_cls else configured
+    if module.steps.soap:
+        optimizer = Soap(module.parameters(), **module.optimizer_kwargs)
     chosen = {"fused", "foreach", "differentiable"} & set(module.optimizer_kwargs)
     if module.steps.fast and module.optimizer_cls in ADAMS and not chosen:
         for group in (optimizer.defaults, *optimizer.param_groups):
@@ -29,9 +41,8 @@ def completed(configured: Any, module: PLForecastingModule) -> Any:
     if module.steps.further and module.default_rate:
         warmup = warmup or FURTHER_WARMUP
     if schedule is None and module.steps.plan is not None:
-        network, total = module.network, module.trainer.estimated_stepping_batches
-        alone = network.linear_skip is None and network.refiner is None
-        peak = network.config.peak_rate if module.default_rate and alone else 1
+        total = module.trainer.estimated_stepping_batches
+        peak = SOAP_PEAK if module.steps.soap and module.default_rate else 1
         factor = partial(trapezoid, warmup=warmup, total=total, peak=peak)
     elif warmup or schedule == "cosine":
         total = module.trainer.estimated_stepping_batches if schedule == "cosine" else math.inf

@@ -28,7 +28,8 @@ class Steps:
     """Works out a module's losses and gradients, and keeps the running average of its weights.
 
     With `fast`, steps are replayed where they may be. With `autocast`, they run in bfloat16 where
-    that gains. `further` says that these are more epochs after a planned fit.
+    that gains. `further` says that these are more epochs after a planned fit, and `soap` that SOAP
+    takes Adam's place.
     """
 
     def __init__(
@@ -38,9 +39,11 @@ class Steps:
         autocast: bool = False,
         plan: Plan | None = None,
         further: bool = False,
+        soap: bool = False,
     ) -> None:
         self.module, self.fast, self.autocast, self.plan = module, fast, autocast, plan
-        self.further, self.model = further, Forecaster(module.network, module.objective)
+        self.further, self.soap = further, soap
+        self.model = Forecaster(module.network, module.objective)
         self.augmentation: Augmentation | None = None
         self.loss_sum: Tensor | float = 0.0
         self.loss_count = 0
