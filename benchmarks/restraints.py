@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 from scipy.stats import gmean
 
+from ts_plugins.darts.training import arranging
 from ts_plugins.distributions import calibration
 from ts_plugins.fitting import augmentation, plan
 
@@ -23,6 +24,7 @@ VARIANTS: dict[str, tuple[dict[str, Any], Callable[[], AbstractContextManager]]]
     "no mixing": ({}, partial(patch.object, augmentation, "mixed_and_drifting", lambda w, *_: w)),
     "no events": ({}, partial(patch.object, augmentation, "_EVENT_SHARE", 0.0)),
     "widths fully trusted": ({}, partial(patch.object, calibration, "HALF_TRUST", 0.0)),
+    "Adam for SOAP": ({}, partial(patch.object, arranging, "suits_soap", lambda *_: False)),
 }
 FIELD = "m3_quarterly", "livestock", "utility"
 
