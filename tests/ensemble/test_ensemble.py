@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import pytorch_lightning as pl
 import torch
 from darts import TimeSeries
 from darts.models import DLinearModel, GlobalNaiveAggregate, LinearRegressionModel, NaiveMean
@@ -155,7 +156,10 @@ def test_an_extra_member_gets_the_weight_that_it_earns():
 def test_a_covariate_that_begins_in_the_newest_rows_leaves_the_members_unweighed():
     late = TimeSeries.from_dataframe(frame(110, "u")[95:].reindex(frame(110).index))
     board = ensemble().fit(Y[:100], future_covariates=late).leaderboard_
-    assert board["validation_error"].isna().all() and (board["weight"][:2] > 0).all()
+    assert board["validation_error"].isna().all()
+    pretrained, other = board["weight"].sort_index()[:2]
+    assert pretrained + other == pytest.approx(1)
+    assert other / pretrained == pytest.approx(0.5 * 6 / (6 + 20))  # 20 rows are 6 forecasts.
 
 
 def test_a_member_that_fails_is_reported_and_left_out():
@@ -185,8 +189,8 @@ def test_a_time_limit_shortens_a_member_and_starts_none_that_cannot_finish(monke
 
     monkeypatch.setattr(Steps, "train", step)
     monkeypatch.setattr(time, "time", lambda: float(len(rates)))  # A step takes a second.
-    setup = jobs.Job._network
-    monkeypatch.setattr(jobs.Job, "_network", lambda *x: rates.extend([0] * 10) or setup(*x))
+    setup = jobs.Attempt._network
+    monkeypatch.setattr(jobs.Attempt, "_network", lambda *x: rates.extend([0] * 10) or setup(*x))
     model = ensemble(n_members=3, n_epochs=None, time_limit=160).fit(Y[:100])
     notes = list(model.leaderboard_.sort_index()["note"])
     assert notes[0] == "" and notes[1].startswith("cut short") and notes[2] == "out of time"
@@ -303,12 +307,22 @@ def test_members_train_in_other_processes(fitted):
 
 
 @pytest.mark.slow
-def test_members_train_on_a_dask_cluster(fitted):
+def test_members_train_on_a_dask_cluster_by_replay(fitted, tmp_path):
+    class Witness(pl.Callback):
+        allows_replay = True
+
+        def on_train_epoch_end(self, trainer, module):
+            if module.steps.recording is not None:
+                (tmp_path / type(module.network.architecture).__name__).touch()
+
+    watched = ensemble(n_epochs=3, pl_trainer_kwargs={**TRAINER, "callbacks": [Witness()]})
     cluster = Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
     with cluster, joblib.parallel_config("dask"):
         model = fitted.untrained_model().fit(Y[:200])
         done = cluster.run(lambda dask_worker: dask_worker.state.executed_count)
+        watched.fit(Y)
     assert sum(done.values()) == 2
+    assert len(list(tmp_path.iterdir())) == 2
     close(quantiles(model), quantiles(fitted), 1e-4)
 
 

@@ -156,9 +156,9 @@ class AutoEnsembleModel(BlendModel, EnsembleConfig, EnsembleKeywords):
         with all_or_nothing(self):
             if self.blend_ is None:
                 entries = self._entries(data, epochs or plain(self.n_epochs))
-                self._take(entries, run(jobs.Job.train, list(entries)), job.trial)
+                self._take(entries, run(jobs.Attempt.train, list(entries)), job.trial)
             else:
-                work = partial(jobs.Job.train_further, epochs=epochs)
+                work = partial(jobs.Attempt.train_further, epochs=epochs)
                 self._renew(self.blend_, run(work, self.blend_.members))
             self.training_series = self.past_covariate_series = self.future_covariate_series = None
             super().fit(*map(seq2series, given))

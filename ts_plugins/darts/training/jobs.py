@@ -55,44 +55,14 @@ class _Unseen(pl.Callback):
 
 
 @dataclass(frozen=True)
-class Job:
-    """What all the members train on. The origins of `data` are the rows that are held out."""
+class Attempt:
+    """One member's turn at a `Job`, on its own device and at its own pace."""
 
     data: Query
-    trial: Query  # the forecasts of those rows that are scored
+    trial: Query
     trainer: dict[str, Any]
-    deadline: float | None  # by the wall clock, which other processes share
-    # The seconds that each network in this process took beside its steps.
-    overheads: list[float] = field(default_factory=list)
-    pace: Pace | None = None
-    alone: bool = False  # whether no other member has started
-
-    def attempt(self, work: Work, member: Member, number: int, side_by_side: bool) -> Outcome:
-        """Do the work for the member with this number, if it is the first or can finish in time."""
-        # PyTorch has one generator in a process, so threads take turns, or no seed would hold.
-        with lock_of(Job):
-            start = time.time()
-            overhead, alone = max(self.overheads, default=0), not (number or side_by_side)
-            if number and start + _OVERHEADS_TO_START * overhead > (self.deadline or math.inf):
-                return Outcome(note="out of time")
-            pace = None if self.deadline is None else Pace(self.deadline, overhead / 2)
-            trainer = self.trainer | worker_device(self.trainer, number if side_by_side else None)
-            try:
-                with SOLE_TRAINER.set(True), explain_out_of_memory(MEMORY_REMEDY):
-                    outcome = work(replace(self, trainer=trainer, pace=pace, alone=alone), member)
-            except Exception as error:
-                outcome = Outcome(error=_without_frames(error))
-        seconds = time.time() - start
-        if isinstance(outcome.member, NetworkMember):
-            kept = {name: x for name, x in self.trainer.items() if name != "callbacks"}
-            _seams.set_trainer(outcome.member.model, kept)
-            self.overheads.append(seconds - (pace.seconds if pace else 0))
-        if pace and pace.is_pressed:
-            self.overheads.append(math.inf)  # What it has left is too little for another.
-        if pace and pace.taken < pace.planned:
-            note = f"cut short to {pace.taken} of {pace.planned} steps"
-            outcome = outcome._replace(note=note)
-        return outcome._replace(seconds=seconds)
+    pace: Pace | None
+    alone: bool  # whether no other member has started
 
     def _fit(
         self, model: TorchForecastingModel, data: Query, epochs: int = 0, *callbacks: Any
@@ -147,7 +117,46 @@ class Job:
         return Outcome(replace(member, model=model))
 
 
-type Work = Callable[[Job, Member], Outcome]
+type Work = Callable[[Attempt, Member], Outcome]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the members train on. The origins of `data` are the rows that are held out."""
+
+    data: Query
+    trial: Query  # the forecasts of those rows that are scored
+    trainer: dict[str, Any]
+    deadline: float | None  # by the wall clock, which other processes share
+    # The seconds that each network in this process took beside its steps.
+    overheads: list[float] = field(default_factory=list)
+
+    def attempt(self, work: Work, member: Member, number: int, side_by_side: bool) -> Outcome:
+        """Do the work for the member with this number, if it is the first or can finish in time."""
+        # PyTorch has one generator in a process, so threads take turns, or no seed would hold.
+        with lock_of(Job):
+            start = time.time()
+            overhead, alone = max(self.overheads, default=0), not (number or side_by_side)
+            if number and start + _OVERHEADS_TO_START * overhead > (self.deadline or math.inf):
+                return Outcome(note="out of time")
+            pace = None if self.deadline is None else Pace(self.deadline, overhead / 2)
+            trainer = self.trainer | worker_device(self.trainer, number if side_by_side else None)
+            try:
+                with SOLE_TRAINER.set(True), explain_out_of_memory(MEMORY_REMEDY):
+                    outcome = work(Attempt(self.data, self.trial, trainer, pace, alone), member)
+            except Exception as error:
+                outcome = Outcome(error=_without_frames(error))
+        seconds = time.time() - start
+        if isinstance(outcome.member, NetworkMember):
+            kept = {name: x for name, x in self.trainer.items() if name != "callbacks"}
+            _seams.set_trainer(outcome.member.model, kept)
+            self.overheads.append(seconds - (pace.seconds if pace else 0))
+        if pace and pace.is_pressed:
+            self.overheads.append(math.inf)  # What it has left is too little for another.
+        if pace and pace.taken < pace.planned:
+            note = f"cut short to {pace.taken} of {pace.planned} steps"
+            outcome = outcome._replace(note=note)
+        return outcome._replace(seconds=seconds)
 
 
 def _without_frames(error: Exception) -> Exception:
