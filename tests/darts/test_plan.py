@@ -76,6 +76,14 @@ def test_soap_trains_a_bare_architecture_unless_the_user_chooses(given, optimize
     assert max(watch.rates) == pytest.approx(peak)
 
 
+def test_a_second_fit_goes_on_with_adam():
+    twice = planned(watch=(watch := Watch()), effort=0.03).fit(series())
+    watch.rates.clear()
+    twice.fit(series())
+    assert watch.optimizer is Adam
+    assert max(watch.rates) == pytest.approx(3e-3)
+
+
 def test_a_validation_series_chooses_the_weights_to_keep(name):
     watch, held = Watch(), series(L + H, seed=9, period=3.7)
     fitted = planned(name, watch, loss="mae", optimizer_kwargs={"lr": 0.02}).fit(

@@ -18,9 +18,10 @@ def suits_soap(module: PLForecastingModule, given: dict[str, Any]) -> bool:
     """Whether an architecture learns alone and from nothing, and the `given` arguments leave the
     optimiser open. From a good start, SOAP gains nothing over Adam."""
     network = module.network
-    started = network.config.is_pretrained or network.linear_skip or network.refiner
+    trained = module.initialised or network.config.is_pretrained
     chosen = given.get("optimizer_cls") or module.lr_scheduler_cls
-    return not (started or chosen or set(module.optimizer_kwargs) - {"lr"})
+    chosen = chosen or set(module.optimizer_kwargs) - {"lr"}
+    return not (trained or network.linear_skip or network.refiner or chosen)
 
 
 def completed(configured: Any, module: PLForecastingModule) -> Any:
