@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 from darts.utils.data import SequentialTorchTrainingDataset
+from darts.utils.likelihood_models.torch import PoissonLikelihood
+from torch.nn import L1Loss
 from torch.optim import Adam
 from torch.optim.lr_scheduler import StepLR
 
@@ -66,12 +68,15 @@ def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
         ({"lr_scheduler_cls": StepLR, "lr_scheduler_kwargs": {"step_size": 2}}, Adam, 3e-3),
         ({"linear_skip": True}, Adam, 3e-3),
         ({"step_head": True}, Adam, 3e-3),
+        ({"augmentation": False}, Adam, 3e-3),
+        ({"loss_fn": L1Loss()}, Adam, 3e-3),
+        ({"likelihood": PoissonLikelihood()}, Adam, 3e-3),
         ({"n_epochs": 1}, Adam, 3e-3),
     ],
 )
 def test_soap_trains_a_bare_architecture_unless_the_user_chooses(given, optimizer, peak):
     arguments = {"n_epochs": None, "effort": 0.03, "trainer": {"callbacks": [watch := Watch()]}}
-    model("PatchTST", **arguments | given).fit(series())
+    model("PatchTST", **arguments | given).fit(series().map(lambda y: np.rint(9 + y)))
     assert watch.optimizer is optimizer
     assert max(watch.rates) == pytest.approx(peak)
 

@@ -28,8 +28,8 @@ class DartsKeywords:
     torch_metrics : torchmetrics.Metric, a collection of them, or None
         Metrics to log in training and validation. They see the data's units.
     optimizer_cls : type or None
-        The optimiser. None is Adam. A planned first fit of a bare architecture takes SOAP, unless
-        you give a scheduler or an argument other than ``"lr"``.
+        The optimiser. None is Adam. A planned first fit of a bare architecture may take SOAP,
+        unless you give a scheduler or an argument other than ``"lr"``.
     optimizer_kwargs : dict or None
         Its arguments. For Adam, ``"lr"`` defaults to 0.1 / `d_model`, and at most 3e-3. SOAP peaks
         at three times that.

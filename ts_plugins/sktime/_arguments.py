@@ -71,8 +71,8 @@ class NetworkArguments:
     Parameters
     ----------
     learning_rate : float or None
-        The learning rate. None is 0.1 / `d_model`, and at most 3e-3. A planned first fit of a bare
-        architecture peaks at three times that.
+        The learning rate. None is 0.1 / `d_model`, and at most 3e-3. A planned fit that takes
+        SOAP peaks at three times that.
     likelihood : str or None
         In place of `quantiles`, one of Darts' distributions by name, such as "negative_binomial"
         for counts.

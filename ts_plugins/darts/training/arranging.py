@@ -213,7 +213,8 @@ def start(model: TorchForecastingModel, fit: Fit, module: ForecastModule) -> Bat
     in_float32 = fit.trainer.precision == "32-true" and not has_own_precision(model.model_params)
     fast = model.fast_path and in_float32
     further = module.initialised and model.n_epochs is None and fit.plan is None
-    soap = fit.plan is not None and suits_soap(module, model.pl_module_params)
+    own_windows = isinstance(fit.training, TrainingWindows)
+    soap = fit.plan is not None and own_windows and suits_soap(module, model.pl_module_params)
     module.steps = Steps(module, fast, fast and not fit.own_trainer, fit.plan, further, soap)
 
     # Validation needs no gradients, so it takes batches as large as a forecast's.

@@ -15,13 +15,17 @@ ADAMS = torch.optim.Adam, torch.optim.AdamW
 
 
 def suits_soap(module: PLForecastingModule, given: dict[str, Any]) -> bool:
-    """Whether an architecture learns alone and from nothing, and the `given` arguments leave the
-    optimiser open. From a good start, SOAP gains nothing over Adam."""
-    network = module.network
+    """Whether a planned fit on our own windows takes SOAP, with these `given` arguments.
+
+    From a good start it gains nothing over Adam, and without mixed and synthetic windows it learns
+    scarce data by heart.
+    """
+    network, own_code = module.network, module.own_loss or module.train_metrics
     trained = module.initialised or network.config.is_pretrained
+    bare = not (trained or network.linear_skip or network.refiner)
+    mixed = module.settings.augmentation and module.objective.units == "location" and not own_code
     chosen = given.get("optimizer_cls") or module.lr_scheduler_cls
-    chosen = chosen or set(module.optimizer_kwargs) - {"lr"}
-    return not (trained or network.linear_skip or network.refiner or chosen)
+    return bare and mixed and not (chosen or set(module.optimizer_kwargs) - {"lr"})
 
 
 def completed(configured: Any, module: PLForecastingModule) -> Any:
