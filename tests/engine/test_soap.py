@@ -39,13 +39,13 @@ def test_it_learns_from_correlated_inputs_far_sooner_than_adam(shape):
     assert left_by(Soap) < 0.1 * left_by(adam)
 
 
-@pytest.mark.parametrize(("shape", "steps"), [((7,), 10), ((4, 3), 10)])
-def test_it_is_adam_for_vectors_and_until_the_axes_first_turn(shape, steps):
+@pytest.mark.parametrize("shape", [(7,), (4, 3)])
+def test_it_is_adam_until_the_axes_first_turn(shape):
     target = torch.randn(shape)
 
     def reached_by(kind):
         weight = nn.Parameter(torch.zeros(shape))
-        descend(kind([weight], 0.1), lambda: (weight - target).square().sum(), steps)
+        descend(kind([weight], 0.1), lambda: (weight - target).square().sum(), 10)
         return weight.detach()
 
     close(reached_by(Soap), reached_by(adam))
