@@ -11,10 +11,7 @@ import pytest
 
 from tests.helpers import ROOT
 
-EXAMPLES = [
-    pytest.param(path, id=path.stem, marks=() if path.stem == "quickstart" else pytest.mark.slow)
-    for path in sorted(ROOT.glob("examples/*.py"))
-]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 TOURISM = Path.home() / ".darts/datasets/australian_tourism.csv"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -23,7 +20,8 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
-@pytest.mark.parametrize("path", EXAMPLES)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_runs_and_shows_its_result(path):
     if path.stem == "demand_planning" and not TOURISM.exists():
         pytest.skip("Darts has not downloaded its data")

@@ -66,6 +66,7 @@ def test_lumpy_demand_adds_up(name, quantiles):
         assert median.mean() < 0.3
 
 
+@pytest.mark.slow
 def test_the_absolute_error_gives_the_median(fit):
     assert fit(lumpy(), loss="mae", n_epochs=3).predict().mean() < 0.3
 
@@ -90,6 +91,7 @@ def test_samples_keep_to_the_floor(name, likelihood):
     assert fitted.predict(2 * H, num_samples=200).all_values().min() == 0
 
 
+@pytest.mark.slow
 def test_sktime_takes_a_likelihood_by_name(name):
     counts = frame(300, "a").assign(a=np.random.default_rng(0).negative_binomial(4, 1 / 6, 300))
     fitted = forecaster(name, likelihood="negative_binomial", n_epochs=None).fit(counts, fh=FH)
@@ -144,6 +146,7 @@ def test_a_validation_series_narrows_or_widens_and_checkpoints_keep_that(name, n
     close(covered(fitted, later, L), np.full(H, 0.8), 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("update_params", [False, True])
 def test_an_update_keeps_the_calibration_and_learns_from_new_errors(name, update_params):
     y = frame(400, "a")
@@ -167,6 +170,7 @@ def test_less_history_means_a_wider_interval(name):
     assert (new > 2 * whole).all()
 
 
+@pytest.mark.slow
 def test_a_covariate_that_is_missing_throughout_widens_the_interval(name):
     X = frame(200 + H, "u", noise=1)
     y = X[:200].set_axis(["a"], axis=1) + 0.1 * frame(200, "a", 1, 1)
@@ -174,6 +178,7 @@ def test_a_covariate_that_is_missing_throughout_widens_the_interval(name):
     assert (width(fitted, X=X[200:] * np.nan) > 2 * width(fitted, X=X[200:])).all()
 
 
+@pytest.mark.slow
 def test_beyond_the_chunk_the_spread_grows_as_the_errors_do(name):
     noise = frame(600, "a").assign(a=np.random.default_rng(0).normal(size=600))
     for y, growth in ((noise, 1), (noise.cumsum(), np.sqrt(10))):
@@ -181,6 +186,7 @@ def test_beyond_the_chunk_the_spread_grows_as_the_errors_do(name):
         assert widths[1] / widths[0] == pytest.approx(growth, rel=0.35)
 
 
+@pytest.mark.slow
 def test_paths_of_positive_data_do_not_feed_on_their_own_scale(name):
     y = TimeSeries.from_values(np.random.default_rng(0).gamma(2, 5, 600))
     fitted = model(name, horizon=1, n_epochs=None, likelihood=LogNormalLikelihood()).fit(y)
@@ -188,6 +194,7 @@ def test_paths_of_positive_data_do_not_feed_on_their_own_scale(name):
     assert paths[-10:].mean() == pytest.approx(10, rel=0.4)
 
 
+@pytest.mark.slow
 def test_paths_give_an_interval_for_a_total_and_reach_beyond_the_quantiles(name):
     seen = [walk[:-H] for walk in walks()]
     fitted = model(name, n_epochs=4, likelihood=QuantileRegression(list(LEVELS))).fit(seen)

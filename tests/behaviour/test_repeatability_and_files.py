@@ -88,6 +88,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_loads_with_no_flags():
     expected = {}
     y = series().with_static_covariates(frame(1).assign(shop="north")) + 1e9

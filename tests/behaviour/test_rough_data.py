@@ -22,7 +22,7 @@ def with_values(y, values):
     return y
 
 
-@pytest.mark.parametrize("n_epochs", [1, None])
+@pytest.mark.parametrize("n_epochs", [1, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("rows", [1, 2, 5, L + H - 1])
 def test_a_lone_short_series_trains_and_is_forecast(fit, rows, n_epochs):
     y = 50 + frame(rows)
@@ -107,6 +107,7 @@ def test_a_backtest_masks_outliers_as_single_forecasts_do(name):
     close(fast, slow, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [24, 100])
 def test_a_recurring_peak_is_forecast(fit, name, period, request):
     if (name, period) == ("PretrainedTransformer", 100):
@@ -127,6 +128,7 @@ def test_a_rare_promotion_that_a_covariate_explains_is_forecast(fit):
     assert np.abs(np.delete(forecast - y[300:].to_numpy(), 5)).mean() < 4
 
 
+@pytest.mark.slow
 def test_a_promotion_that_began_lately_is_learned(fit):
     on = pd.DataFrame({"on": (np.arange(312) % 5 == 0) & (np.arange(312) > 260)}, wave().index)
     fitted = fit((wave() + 30 * on.to_numpy())[:300], future=on, **PLANNED)
@@ -134,6 +136,7 @@ def test_a_promotion_that_began_lately_is_learned(fit):
     assert (fitted.predict(12) - fitted.predict(12, future=never))[0, 5, 0] > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "since", "trained", "least"), [(500, 294, 280, 0.2), (-50, 280, 300, 0.6)]
 )
@@ -174,6 +177,7 @@ def test_a_static_far_beyond_the_training_range_is_bounded(fit):
     close(fitted.predict(static=[{"size": 1e12}, {"size": -5.0}]), fitted.predict(), 0.3)
 
 
+@pytest.mark.slow
 def test_columns_of_shares_keep_their_own_levels(name):
     rng = np.random.default_rng(0)
     y = TimeSeries.from_values(np.c_[rng.beta(2, 8, 200), rng.beta(8, 2, 200)])

@@ -23,7 +23,9 @@ def correlations(forecasts):
     return np.stack([np.corrcoef(step) for step in paths])
 
 
-@pytest.mark.parametrize("kind", ["quantiles", "gaussian", "ensemble"])
+@pytest.mark.parametrize(
+    "kind", ["quantiles", "gaussian", pytest.param("ensemble", marks=pytest.mark.slow)]
+)
 def test_paths_keep_the_correlation_of_the_errors_in_any_batches(kind):
     loadings = [0.9, 0.9, 0.9, -0.9, 0, 0]
     y = list(map(TimeSeries.from_values, stores(loadings)))

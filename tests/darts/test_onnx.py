@@ -105,14 +105,9 @@ def run(inputs):
     return onnxruntime.InferenceSession("m.onnx").run(None, arrays)[0][0].reshape(H, -1)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "kind",
-    [
-        pytest.param(kind, marks=() if kind == "NegativeBinomial" else pytest.mark.slow)
-        for kind in KINDS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_likelihood_exports(kind, dtype):
     y = TimeSeries.from_values(samples(np.random.default_rng(0), 3000)[kind].astype(dtype))
     fitted = model("ITransformer", likelihood=likelihood_of(kind)).fit(y)
@@ -121,6 +116,7 @@ def test_every_likelihood_exports(kind, dtype):
     np.testing.assert_allclose(run({"past_target": y}), expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_given_a_history_the_file_agrees_on_flat_and_empty_windows():
     y, past = 1000 * series(), series(columns="p", seed=1)
     fitted = model("ITransformer", linear_skip=False).fit(y, past)

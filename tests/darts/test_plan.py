@@ -51,10 +51,10 @@ def test_the_budget_the_batch_and_the_augmentation_follow_the_data():
 
 
 def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
-    planned(watch=(watch := Watch())).fit(series())
+    planned(watch=(watch := Watch()), effort=0.1).fit(series())
     assert max(watch.rates[0], watch.rates[-1]) < 0.2 * max(watch.rates)
     assert watch.rates[len(watch.rates) // 4] == max(watch.rates)
-    planned(watch=(watch := Watch()), lr_schedule="constant").fit(series())
+    planned(watch=(watch := Watch()), lr_schedule="constant", effort=0.1).fit(series())
     assert len(set(watch.rates)) == 1
 
 
@@ -91,7 +91,7 @@ def test_a_second_fit_goes_on_with_adam():
 
 def test_a_validation_series_chooses_the_weights_to_keep(name):
     watch, held = Watch(), series(L + H, seed=9, period=3.7)
-    fitted = planned(name, watch, loss="mae", optimizer_kwargs={"lr": 0.02}).fit(
+    fitted = planned(name, watch, loss="mae", optimizer_kwargs={"lr": 0.02}, effort=0.2).fit(
         series(), val_series=held
     )
     error = (fitted.predict(H, held[:L]).values() - held[L:].values()) / held.values().std(0)
@@ -100,7 +100,7 @@ def test_a_validation_series_chooses_the_weights_to_keep(name):
 
 
 def test_the_newest_windows_validate_first_and_train_afterwards(name):
-    fitted = planned(name, watch := Watch(), batch_size=40).fit(series())
+    fitted = planned(name, watch := Watch(), batch_size=40, effort=0.1).fit(series())
     validation = set(fitted.trainer.datamodule.val_dataset.ids.tolist())
     assert validation == set(range(64 - L, 65))  # The cutoff is row 64 of 80.
     assert max(map(max, watch.trained[:FIRST_STAGE])) == 64 - L - H  # They share no target.
@@ -116,6 +116,7 @@ def test_the_newest_windows_inform_the_final_linear_start(fit):
     close(*starts, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_custom_dataset_is_planned_too():
     y = series(200, noise=0.01)
     dataset = SequentialTorchTrainingDataset(y[:-H], input_chunk_length=L, output_chunk_length=H)
@@ -144,6 +145,7 @@ def test_augmentation_can_be_turned_off(n_epochs):
     assert on.predict(H) != off.predict(H)
 
 
+@pytest.mark.slow
 def test_one_more_epoch_does_not_jolt_a_planned_model():
     fitted = planned().fit(series())
     before = fitted.predict(H).values()

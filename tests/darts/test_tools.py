@@ -194,6 +194,7 @@ def test_hierarchical_reconciliation(name):
     close(coherent[:, 2], coherent[:, :2].sum(1))
 
 
+@pytest.mark.slow
 def test_shap_values_add_up_to_the_forecast(name):
     y, known = series(40, "a").with_static_covariates(frame(1, "s")), series(50, "u", 1)
     fitted = model(name, 3, 2).fit(y, future_covariates=known)

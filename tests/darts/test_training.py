@@ -243,6 +243,7 @@ def test_fine_tuning_leaves_frozen_parts_alone(name, tmp_path):
     assert 0 < np.abs(weights(after.linear_skip) - weights(before.linear_skip)).max() < 0.02
 
 
+@pytest.mark.slow
 def test_lr_find_and_scale_batch_size(name):
     tuned = model(name, n_epochs=None)
     found = tuned.lr_find(1e5 * series(), num_training=25, max_lr=1e3)

@@ -199,6 +199,7 @@ def test_a_panel_gets_one_table_with_the_worst_member_first():
     assert str(report).startswith("The worst of 3 members")
 
 
+@pytest.mark.slow
 def test_a_healthy_ensemble_draws_no_advice():
     report = diagnose(ensemble().fit(Y[:300]), Y)
     assert report.errors["model"] < report.errors["seasonal naive"]

@@ -47,6 +47,7 @@ def test_planted_effects_are_found_in_the_targets_units(name):
     close(explanation.interval, fitted.predict_interval(X=X[-H:], coverage=0.8))
 
 
+@pytest.mark.slow
 def test_an_ensembles_effects_include_its_extra_members():
     y, X = map(TimeSeries.from_dataframe, shop())
     extra = LinearRegressionModel(12, lags_future_covariates=(12, 1), output_chunk_length=1)
