@@ -44,9 +44,10 @@ def test_auto_correlation_shifts_along_the_lag_that_it_found():
     assert_close(AutoCorrelation(16, 0.1)(k.roll(5, 1), k, k), k.roll(5, 1))
 
 
-@pytest.mark.parametrize("label", [0, 5, 12])
-def test_the_decomposing_skeleton(label):
-    net = build("Autoformer", Shapes(12, 4, parameters=2), label_length=label, moving_average=5)
+@pytest.mark.parametrize(("label", "level", "oldest"), [(0, None, 0), (5, 3, 9), (12, 24, 0)])
+def test_the_decomposing_skeleton(label, level, oldest):
+    lengths = {"label_length": label, "level_length": level, "moving_average": 5}
+    net = build("Autoformer", Shapes(12, 4, parameters=2), **lengths)
     x = torch.randn(2, 12, 1)
     (decoder,) = net.decoder
 
@@ -59,7 +60,7 @@ def test_the_decomposing_skeleton(label):
         memory = encoder.split[1](memory + encoder.feed_forward(memory))[0]
     memory = net.encoder_norm(memory)
     seasonal, trend = (part[:, 12 - label :] for part in net.decomposition(x))
-    trend = torch.cat([trend, x.mean(1, keepdim=True).expand(2, 4, 1)], 1)
+    trend = torch.cat([trend, x[:, oldest:].mean(1, keepdim=True).expand(2, 4, 1)], 1)
     placeholders = torch.tensor([0.0, 1.0]).expand(2, 4, 2)
     y = net.decoder_embedding.values(torch.cat([flagged(seasonal), placeholders], 1))
     y, first = decoder.split[0](y + decoder.own(y))

@@ -23,6 +23,7 @@ CHANGES = [
     ({}, {"head": "linear"}),
     ({}, {"moving_average": 4}),
     ({"version": "fourier"}, {"moving_average": (3, 8)}),
+    ({}, {"level_length": 3}),
     ({}, {"factor": 1}),
     ({}, {"version": "wavelet"}),
     ({}, {"version": "cross_spectrum"}),

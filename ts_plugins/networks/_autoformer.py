@@ -32,7 +32,7 @@ class AutoformerConfig(DecomposingConfig):
     moving_average: Positive = 25
     factor: Magnitude = 3
 
-    paper_arguments: ClassVar[dict[str, Any]] = LARGE_PAPER
+    paper_arguments: ClassVar[dict[str, Any]] = {**LARGE_PAPER, "level_length": None}
 
     @property
     def trend_kernels(self) -> int:

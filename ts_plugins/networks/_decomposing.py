@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ..arguments import Positive
 from ._base import Inputs, Network, Shapes
 from ._configs import EncoderConfig, LabelConfig
 from .layers.decomposition import Decomposition, SeasonalNorm
@@ -25,7 +26,15 @@ from .layers.transformer import FeedForward
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DecomposingConfig(LabelConfig):
-    """The base of the configs of networks that split off trends."""
+    """
+    Parameters
+    ----------
+    level_length : int or None
+        The forecast's trend starts from the mean of this many of the newest steps. None is the
+        whole context, as in the papers.
+    """
+
+    level_length: Positive | None = 24
 
     @property
     def trend_kernels(self) -> int | Sequence[int]:
@@ -122,8 +131,9 @@ class DecomposingNetwork[Config: DecomposingConfig](Network[Config]):
             shed.append(layer_trend)
         memory = self.encoder_norm(memory)
 
-        # Only the horizon of the running trend is ever read, and its seed there is the mean.
-        trend = x.past_target.mean(1, keepdim=True)
+        # Only the horizon of the running trend is ever read. The layers shed the context's level,
+        # so this seed is nearly all that the forecast knows of it.
+        trend = x.past_target[:, -(self.config.level_length or L) :].mean(1, keepdim=True)
         if self.trend_steps is not None and self.trend_targets is not None:
             trend = trend + self.trend_steps(self.trend_targets(torch.stack(shed).sum(0)).mT).mT
 

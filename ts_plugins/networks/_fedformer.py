@@ -46,6 +46,7 @@ class FEDformerConfig(DecomposingConfig, HeadsConfig):
 
     paper_arguments: ClassVar[dict[str, Any]] = {
         **LARGE_PAPER,
+        "level_length": None,
         "nhead": 8,
         "modes": 64,
         "mode_select": "random",

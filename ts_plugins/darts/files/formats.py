@@ -20,7 +20,7 @@ FORMAT_1_OPTIONS: dict[str, Any] = {
     "recent_length": None,
     "non_negative": False,
 }
-FORMAT_2_CONFIG = {"season_embedding": False}
+FORMAT_2_CONFIG = {"season_embedding": False, "level_length": None}
 # The arguments that may differ between a saved model and one that takes its weights.
 FREE_ARGUMENTS = [field.name for field in fields(TrainingConfig)]
 FREE_ARGUMENTS += ["dropout", "period_smoothing", "non_negative", "seasons"]
