@@ -51,7 +51,7 @@ def test_the_budget_the_batch_and_the_augmentation_follow_the_data():
 
 
 def test_the_learning_rate_rises_and_ends_low_unless_the_user_says_otherwise():
-    planned(watch=(watch := Watch()), effort=0.1).fit(series())
+    planned(watch=(watch := Watch()), effort=0.2).fit(series())
     assert max(watch.rates[0], watch.rates[-1]) < 0.2 * max(watch.rates)
     assert watch.rates[len(watch.rates) // 4] == max(watch.rates)
     planned(watch=(watch := Watch()), lr_schedule="constant", effort=0.1).fit(series())
@@ -79,6 +79,12 @@ def test_soap_trains_a_bare_architecture_unless_the_user_chooses(given, optimize
     model("PatchTST", **arguments | given).fit(series().map(lambda y: np.rint(9 + y)))
     assert watch.optimizer is optimizer
     assert max(watch.rates) == pytest.approx(peak)
+
+
+@pytest.mark.parametrize(("rows", "peak"), [(21, 2e-5), (301, 2e-4)])
+def test_few_windows_train_the_pretrained_model_gently(rows, peak):
+    planned("PretrainedTransformer", watch := Watch(), effort=0.2).fit(series(rows, "a"))
+    assert max(watch.rates) == pytest.approx(peak, rel=0.1)
 
 
 def test_a_second_fit_goes_on_with_adam():

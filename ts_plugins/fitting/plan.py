@@ -37,13 +37,14 @@ class Budget(NamedTuple):
     usual: int
     most: int  # for very large data, which gets steps for a share of an epoch
     columns: int  # a batch holds about this many windows of single columns
+    enough: int = 1  # fewer windows get a lower rate, as they would spoil what is known already
 
 
 FROM_SCRATCH = Budget(25, 800, 3000, 6000, 64)
 FROM_LINEAR_START = Budget(7, 500, 1000, 6000, 64)
-FROM_PRETRAINED = Budget(2, 0, 160, 160, 32)
+FROM_PRETRAINED = Budget(2, 0, 160, 160, 32, 200)
 # The pretrained network has yet to learn what a user's covariates do.
-WITH_NEW_COVARIATES = Budget(12, 0, 200, 200, 20)
+WITH_NEW_COVARIATES = Budget(12, 0, 200, 200, 20, 200)
 
 
 def budget_of(pretrained: bool, linear_skip: bool, covariates: bool) -> Budget:
@@ -62,6 +63,7 @@ class Plan:
     examples: int  # the windows of single columns in all the steps
     mixing: float  # its strength, from 0 to 1
     synthetic: float  # the share of the windows that are
+    rate: float  # the share of the default learning rate
 
     @classmethod
     def of(
@@ -83,4 +85,7 @@ class Plan:
         steps = math.ceil(effort * steps / ROUNDS)
         mixing = float(np.interp(examples, [_SCARCE, _PLENTY], [1, 0]))
         synthetic = _MOST_SYNTHETIC * (1 - trust(examples, _HALF_SYNTHETIC))
-        return cls(steps, batch_size, ROUNDS * steps * batch_size * columns, mixing, synthetic)
+        rate = min(examples / budget.enough, 1)
+        return cls(
+            steps, batch_size, ROUNDS * steps * batch_size * columns, mixing, synthetic, rate
+        )
