@@ -67,9 +67,11 @@ def test_a_day_of_the_month_or_year_comes_on_its_date(days, peak):
     close(forecast, [100, 100, 180, 100], 8)
 
 
-def test_noise_has_no_calendar():
-    for seed in range(3):
-        assert solved(noise(seed, 1200)).model_.model.network.effects.kinds is None
+@pytest.mark.parametrize("skewed", [False, True])
+def test_noise_has_no_calendar(skewed):
+    for seed in range(6):
+        y = noise(seed, 600) ** 2 if skewed else noise(seed, 1200)
+        assert solved(y).model_.model.network.effects.kinds is None
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
 """Days that stand out each month or each year, such as pay days and holidays.
 
 Each day's values are compared with those around them. The set of days that differs most surely gets
-an effect, and then the next on what is left, until chance would explain the best.
+an effect, and then the next on what is left, until chance would explain the best. Those that
+the tails of the remaining noise would explain are then dropped.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
+from scipy.special import logsumexp
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -21,6 +23,8 @@ _NEIGHBOURS = 3
 # An effect counts from this many standard errors, since thousands of sets are tried.
 _STANDARD_ERRORS = 4.5
 _MOST_SETS = 60
+# Chernoff's bound is sought among these exponents, per deviation of the noise.
+_TILTS = np.geomspace(0.1, 30, 16)
 # Differences are cut off at the size that one day in this many reaches, and two days at least.
 _ONE_IN = 500
 # Effects multiply if that explains this many times as much, and leave this share at least.
@@ -63,25 +67,46 @@ def _around(y: Tensor, lag: int) -> Tensor:
     return median.where(stack.isfinite().sum(-1) > _NEIGHBOURS, torch.nan)
 
 
+def _surprise(noise: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The squared standard errors that each day adds, if some days average these (k, C) `sizes`.
+
+    It is Chernoff's bound for draws from the (n, C) `noise`. If that is normal, it is the square of
+    a size over the deviation. If it is skewed or lumpy, large values coincide far more often.
+    """
+    count = seen.sum(0).clip(1)
+    deviation = np.sqrt((noise**2).sum(0) / count).clip(1e-100)
+    bounds = [
+        tilt * sizes - logsumexp(tilt * noise, 0, seen / count)
+        for tilt in np.outer([-_TILTS, _TILTS], 1 / deviation)
+    ]
+    return 2 * np.max(bounds, 0)
+
+
 def _pursued(sets: sparse.csr_array, days: np.ndarray, differences: np.ndarray) -> tuple:
     """The effect (CYCLE, C) on each day, from the (n, C) `differences` on some `days`, and the
     share (C,) of their squares that it explains."""
-    seen, left = np.isfinite(differences), np.nan_to_num(differences, posinf=0, neginf=0)
-    cut = np.sort(np.abs(left), 0)[-max(len(left) // _ONE_IN, 2)]
-    left, among = left.clip(-cut, cut), sets[:, days % CYCLE]
-    counts, before = among @ seen.astype(float), (left**2).sum(0)
-    effect, columns = np.zeros((CYCLE, left.shape[1])), np.arange(left.shape[1])
+    seen, whole = np.isfinite(differences), np.nan_to_num(differences, posinf=0, neginf=0)
+    cut = np.sort(np.abs(whole), 0)[-max(len(whole) // _ONE_IN, 2)]
+    left = whole = whole.clip(-cut, cut)
+    among, columns, found = sets[:, days % CYCLE], np.arange(left.shape[1]), []
+    counts = among @ seen.astype(float)
     for _ in range(_MOST_SETS):
         means, squares = (among @ x / counts.clip(1) for x in (left, left**2))
         variance = (left**2).sum(0) / seen.sum(0).clip(1) + squares - means**2
         sureness = (counts > 1) * counts * means**2 / variance.clip(1e-300)
         best = sureness.argmax(0)
         size = means[best, columns] * (sureness[best, columns] > _STANDARD_ERRORS**2)
+        found.append((best, size))
         if not size.any():
             break
-        effect += sets[best].toarray().T * size
         left = left - among[best].toarray().T * size * seen
-    return effect, 1 - (left**2).sum(0) / before.clip(1e-300)
+
+    # Only now is the noise known, as what no set explains.
+    chosen, sizes = map(np.array, zip(*found, strict=True))
+    sizes *= _surprise(left, seen, sizes) > _STANDARD_ERRORS**2 / counts[chosen, columns].clip(1)
+    effect = sum(sets[best].toarray().T * size for best, size in zip(chosen, sizes, strict=True))
+    left = whole - effect[days % CYCLE] * seen
+    return effect, 1 - (left**2).sum(0) / (whole**2).sum(0).clip(1e-300)
 
 
 def find_calendar(
