@@ -24,6 +24,8 @@ _MAE_WEIGHT = 0.5
 # The mean's squared error counts this much beside each quantile's loss. Adam trains the skew's own
 # weights as fast at any weight, and a larger one lets large errors sway the shared ones.
 _SKEW_WEIGHT = 0.002
+# For the mean, an invented window counts this much beside a real one.
+_INVENTED_WEIGHT = 0.1
 # Beyond this many deviations, an error pulls the mean no harder.
 _WILD_ERROR = 20
 # A series' deviation is taken to be this share of the usual size of its changes.
@@ -217,14 +219,20 @@ class Objective(nn.Module):
         robust = forecast.skew is not None and self.point_loss == "mean" and self.measures_errors
         loss = self._mean_loss(output, target, weight, "mae" if robust else self.point_loss)
         if robust and skew:
-            errors = (target - self._centre(forecast, output.detach())) * _per_size(
-                forecast, w, unit
-            )
-            squares = 2 * huber_loss(errors, torch.zeros_like(errors), "none", _WILD_ERROR)
-            # Invented events and series would give the mean a skew that the data does not have.
-            squares = squares * (w.real if weight is None else w.real * weight)
-            loss = loss + _SKEW_WEIGHT * self.locations * squares.mean()
+            loss = loss + self._skew_loss(forecast, output.detach(), target, w, unit, weight)
         return loss
+
+    def _skew_loss(
+        self, f: Forecast, shape: Tensor, y: Tensor, w: Windows, unit: Tensor, weight: Tensor | None
+    ) -> Tensor:
+        """The mean's squared error. Invented windows have a skew that the data does not, so they
+        teach that there is none, which also keeps a few real windows from making one up."""
+        real = y.new_ones(()) * w.real
+        aim = real * y + (1 - real) * shape[..., self.locations // 2]
+        errors = (aim - self._centre(f, shape)) * _per_size(f, w, unit)
+        squares = 2 * huber_loss(errors, torch.zeros_like(errors), "none", _WILD_ERROR)
+        squares = squares * real.clamp(min=_INVENTED_WEIGHT) * (1 if weight is None else weight)
+        return _SKEW_WEIGHT * self.locations * squares.mean()
 
     def _mean_loss(
         self, output: Tensor, target: Tensor, weight: Tensor | None, point_loss: str

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 # The outputs count this much, so that a distribution starts with its usual width and no skew.
-# The skew's gain is learned from there, as most data has hardly any and lumpy demand has much.
-_WIDTH_GAIN, _SKEW_GAIN = 0.5, 0.1
+# Training adds to the skew's gain, as most data has hardly any skew and lumpy demand has much.
+# A gain that could fall to zero would stay there, since the outputs would learn nothing more.
+_WIDTH_GAIN, _SKEW_GAIN = 0.5, 0.05
 # The logarithm of a width stays within this bound.
 _WIDEST = 8
 
@@ -35,5 +36,6 @@ class Spread(nn.Module):
         if count:
             logarithms = (x[..., 1 : 1 + count, None] * self.basis).sum(-2)
             width = logarithms.clamp(-_WIDEST, _WIDEST).exp()
-        skew = None if self.skew_gain is None else self.skew_gain * x[..., -1]
+        added = self.skew_gain
+        skew = None if added is None else (_SKEW_GAIN + added.abs()) * x[..., -1]
         return x[..., :1].expand(*x.shape[:-1], levels), width, skew
