@@ -15,6 +15,7 @@ from sktime.forecasting.reconcile import ReconcilerForecaster
 from sktime.transformations.hierarchical.aggregate import Aggregator
 
 from tests.helpers import STARTED, H, L, close, forecaster, frame, model, panel, series
+from ts_plugins.sktime import PatchTSTForecaster
 
 LEVELS = (0.1, 0.5, 0.9)
 FH = range(1, H + 1)
@@ -226,3 +227,33 @@ def test_a_biased_network_does_not_drift_on_stationary_data():
     fitted = forecaster("PatchTST", loss="mse", n_epochs=3).fit(y)
     fitted.model_.model.network.architecture.head.bias.data += 0.5
     close(fitted.predict(range(1, 401))[300:].mean(), 0, 0.3)
+
+
+def test_a_biased_network_keeps_the_profile_of_stationary_data():
+    y = frame(600, "a")
+    fitted = forecaster("PatchTST", 24, loss="mse", n_epochs=3, seasons=[6], **STARTED).fit(y[:300])
+    fitted.model_.model.network.architecture.head.bias.data[0] += 10
+    close(fitted.predict(range(1, 301))[200:], frame(600, "a", noise=0)[500:], 0.2)
+
+
+@pytest.mark.parametrize(("slope", "share"), [(0, 1), (9, 0)])
+def test_two_seasons_tell_a_steady_series_from_a_trend(slope, share):
+    y = frame(14, "a").assign(a=np.resize([100.0, 105, 110, 115, 130, 140, 80], 14))
+    y["a"] += slope * np.arange(14)
+    fitted = forecaster("PatchTST", 8, 7, n_epochs=0).fit(y)
+    close(fitted.model_.model.network.reversion.share, share, 0.1)
+
+
+@pytest.mark.slow
+def test_the_mean_of_two_seasons_is_near_their_median():
+    y = frame(14, "a").assign(a=np.resize([100.0, 105, 110, 115, 130, 140, 80], 14))
+    fitted = PatchTSTForecaster(quantiles=LEVELS, random_state=0, verbose=False)
+    fitted.fit(y + frame(14, "a", noise=2), fh=range(1, 8))
+    close(fitted.predict(), fitted.predict_quantiles(alpha=[0.5]), 6)
+
+
+@pytest.mark.slow
+def test_three_orders_in_two_years_have_a_mean():
+    y = frame(730, "a").assign(a=50.0 * np.isin(np.arange(730), [100, 350, 600]))
+    fitted = PatchTSTForecaster(quantiles=LEVELS, random_state=0, verbose=False)
+    assert 3 < fitted.fit(y, fh=range(1, 31)).predict()["a"].sum() < 15

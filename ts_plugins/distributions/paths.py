@@ -1,12 +1,11 @@
 """From a model and windows to point forecasts, sample paths and quantiles, for both hosts.
 
 A long forecast feeds only on its own point forecast, whose swings may not grow, and which
-returns to the series' mean as far as the training data did.
+returns to the series' mean and seasonal profile as far as the training data did.
 Paths add errors to that: correlated within a chunk and between series, and carried on from chunk to
 chunk as a linear forecast would carry them.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from ..engine import Windows, one_chunk, roll_out, seeded
 from ..networks import Forecast
 from ..networks.layers.interpolation import ROUNDING, between_quantiles
 from ..networks.layers.normalisation import reciprocal
+from ..networks.layers.reversion import profile_of
 from .dependence import with_shared_shocks
 from .forecaster import Forecaster
 from .objective import TINY, Objective
@@ -102,6 +102,13 @@ def _moved(objective: Objective, chunk: Tensor, points: Tensor, factor: Tensor) 
     return (chunk[..., 1:] * growth.unsqueeze(-1)).clamp(min=TINY)
 
 
+def _context_of(f: Forecast) -> Tensor:
+    """(B, L, C): what the network read, in the base's units and with its gaps."""
+    assert f.inputs is not None
+    context = f.shift + f.scale * f.inputs.past_target
+    return context if f.inputs.observed is None else context.where(f.inputs.observed, torch.nan)
+
+
 def _tiled(x: Tensor, times: int) -> Tensor:
     return x.expand(times, *x.shape).flatten(0, 1)
 
@@ -121,7 +128,7 @@ class Request:
         first = objective.describe(forecast)
         if n <= self.roll_size:
             return Rolled(first, first[:, :n], torch.ones_like(first[:, :n, :, 0]))
-        later = self.model.describe if objective.units == "none" else self._returning(w, forecast)
+        later = self._as_it_is if objective.units == "none" else self._returning(w, forecast)
         steps = roll_out(later, first, w, n, self.roll_size)
         effect = network.effect(w.past_target, w.future_covariates, w.dates, w.change)
         if effect is None or forecast.effect is None:
@@ -130,24 +137,33 @@ class Request:
         factor = effect.factor[:, network.shapes.context :][:, :n]
         return Rolled(objective.describe(forecast._replace(effect=unscaled)), steps, factor)
 
-    def _returning(self, w: Windows, first: Forecast) -> Callable[[Windows], Tensor]:
+    def _as_it_is(self, later: Windows, start: int) -> Tensor:
+        return self.model.describe(later)
+
+    def _returning(self, w: Windows, first: Forecast) -> Callable[[Windows, int], Tensor]:
         """`describe` for the later chunks, where a network's smallest bias would add up."""
-        network, done = self.model.network, itertools.count(self.roll_size, self.roll_size)
-        newest = network.period * math.ceil(network.shapes.horizon / network.period)
+        network, period = self.model.network, self.model.network.period
+        L, H = network.shapes.context, network.shapes.horizon
+        # The level is the chunk's. A profile needs a stretch that averages other seasons out.
+        newest, longest = (
+            period * math.ceil(steps / period) for steps in (H, max([H, *network.seasons]))
+        )
         # A custom dataset has no history, and a wild value may have moved its mean anywhere.
         mean = first.shift if w.mean is None else w.mean.unsqueeze(1)
         mean = mean.clamp(first.shift - first.scale, first.shift + first.scale)
+        profile = profile_of(_context_of(first), period)
 
-        def describe(later: Windows) -> Tensor:
+        def describe(later: Windows, start: int) -> Tensor:
             f = network(**later.inputs())
             chunk = self.model.objective.describe(f)
             base = f.effect.removed_from(chunk[..., 0]) if f.effect else chunk[..., 0]
             base = f.shift + (base - f.shift) / (f.scale * reciprocal(first.scale)).clamp(min=1)
-            context = f.shift + f.scale * f.inputs.past_target
-            level = torch.cat([context, base], 1)[:, -newest:].nanmean(1, keepdim=True)
+            path = torch.cat([_context_of(f), base], 1)
+            raised = path[:, -newest:].nanmean(1, keepdim=True) - mean
+            bent = profile_of(path[:, -longest:], period).roll(H, 1) - profile.roll(-start, 1)
+            bent = bent.nan_to_num().repeat(1, newest // period, 1)[:, :H] * newest / longest
             # The pull grows with the share of the context that is the forecast's own.
-            own = min(next(done) / network.shapes.context, 1)
-            base = base - network.reversion.share * own * (level - mean)
+            base = base - network.reversion.share * min(start / L, 1) * (raised + bent)
             point = (f.effect.applied_to(base) if f.effect else base).maximum(f.floor)
             return torch.cat([point.unsqueeze(-1), chunk[..., 1:]], -1)
 

@@ -21,12 +21,13 @@ def one_chunk(w: Windows, context: Tensor, start: int, horizon: int) -> Windows:
 
 
 def roll_out(
-    forecast: Callable[[Windows], Tensor], first: Tensor, w: Windows, n: int, roll_size: int
+    forecast: Callable[[Windows, int], Tensor], first: Tensor, w: Windows, n: int, roll_size: int
 ) -> Tensor:
     """Keep `roll_size` steps of a chunk, append them to the context, forecast and repeat.
 
     `forecast` gives a chunk's (B, H, C, K) numbers, of which the first is the value to append.
-    The `first` chunk is given. The result is the (B, n, C, K) numbers that were kept.
+    It is told how many steps after that of `w` its origin is. The `first` chunk is given. The
+    result is the (B, n, C, K) numbers that were kept.
     """
     chunk, horizon, L = first, first.shape[1], w.past_target.shape[1]
     # Darts asks for covariates only as far as a chunk that ends at step n needs them.
@@ -36,7 +37,7 @@ def roll_out(
     while done < n:
         start = min(done, last_start)
         if done:
-            chunk = forecast(one_chunk(w, history[:, start : start + L], start, horizon))
+            chunk = forecast(one_chunk(w, history[:, start : start + L], start, horizon), start)
         stop = n if start == last_start else min(start + roll_size, n)
         kept.append(chunk[:, done - start : stop - start])
         history[:, L + done : L + stop], done = kept[-1][..., 0], stop

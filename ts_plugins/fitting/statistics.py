@@ -13,7 +13,7 @@ from ..networks.layers.normalisation import (
     reciprocal,
     running_change,
 )
-from ..networks.layers.reversion import level_of
+from ..networks.layers.reversion import level_of, profile_of
 from ..networks.layers.wild_values import LEAST_REACH, wild_values
 from .windows import Sample
 
@@ -135,5 +135,10 @@ def learn_from_histories(network: Surround, sample: Sample) -> None:
     assert w.future_target is not None and w.change is not None
     assert w.mean is not None and w.unit is not None
     network.idle.initialise(w.past_target, w.future_target, w.change)
-    level = level_of(w.past_target, network.period)
-    network.reversion.initialise(level, w.future_target, w.mean.unsqueeze(1), w.unit)
+    # A part of a season would pass for a level, so windows at a series' ends do not count.
+    period, shapes = network.period, network.shapes
+    whole = w.past_target[:, [-period]].isfinite() & w.future_target[:, -1:].isfinite()
+    level = level_of(w.past_target, period).where(whole, torch.nan)
+    phases = (shapes.shift + torch.arange(shapes.horizon)) % period
+    later = w.future_target - profile_of(w.past_target, period).nan_to_num()[:, phases]
+    network.reversion.initialise(level, later, w.mean.unsqueeze(1), w.unit)

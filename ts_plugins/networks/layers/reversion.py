@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .normalisation import observed_moments, reciprocal
+from .normalisation import reciprocal
 
 # Distances are cut off at this many units, so that a few windows cannot decide.
 _CUT = 5
@@ -12,9 +12,20 @@ _CUT = 5
 _PRIOR_DISTANCE, _STILL = 0.1, 4
 
 
+def _mean_season(context: Tensor, period: int) -> Tensor:
+    """(B, period, C), of (B, L, C) contexts with gaps. It starts at the next step's phase."""
+    return context[:, context.shape[1] % period :].unflatten(1, (-1, period)).nanmean(1)
+
+
 def level_of(context: Tensor, period: int) -> Tensor:
-    """(B, 1, C): the mean of the whole seasons in (B, L, C) contexts with gaps."""
-    return observed_moments(context[:, context.shape[1] % period :])[0]
+    """(B, 1, C): the mean of the contexts' mean season."""
+    return _mean_season(context, period).nanmean(1, keepdim=True)
+
+
+def profile_of(context: Tensor, period: int) -> Tensor:
+    """(B, period, C): that season less its mean, or NaN if it has a gap."""
+    season = _mean_season(context, period)
+    return season - season.mean(1, keepdim=True)
 
 
 class Reversion(nn.Module):
@@ -36,6 +47,9 @@ class Reversion(nn.Module):
         known = lost.isfinite()
         # Levels that hardly moved say little, but a series whose horizons stay put is stationary.
         prior = (1 - _STILL * (lost - raised).square().nanmean(0)).clamp(min=0)
+        raised = raised - raised.where(known, torch.nan).nanmean(0)  # This allows for a trend.
         weight = _PRIOR_DISTANCE**2 * known.sum(0)
-        share = ((lost * raised).nansum(0) + weight * prior) / ((known * raised**2).sum(0) + weight)
+        share = ((lost * raised).nansum(0) + weight * prior) / (
+            (known * raised**2).nansum(0) + weight
+        )
         self.share.copy_(share[0].nan_to_num().clamp(0, 1))
