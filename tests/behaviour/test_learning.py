@@ -15,6 +15,7 @@ def test_a_season(fit):
     close(fit(y[:304], n_epochs=15, **ALONE).predict()[0], y[304:], 0.25)
 
 
+@pytest.mark.slow
 def test_a_one_step_promotion(fit):
     y = frame(340, "a", noise=0.05) / 5
     promotion = (frame(340, "u", seed=1, noise=100) > 110).astype(float)
