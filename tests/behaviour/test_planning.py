@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from darts import TimeSeries
 from darts.utils.likelihood_models.torch import (
     GaussianLikelihood,
@@ -15,6 +16,7 @@ from sktime.forecasting.reconcile import ReconcilerForecaster
 from sktime.transformations.hierarchical.aggregate import Aggregator
 
 from tests.helpers import STARTED, H, L, close, forecaster, frame, model, panel, series
+from ts_plugins.networks._base import Parts
 from ts_plugins.sktime import PatchTSTForecaster
 
 LEVELS = (0.1, 0.5, 0.9)
@@ -229,11 +231,16 @@ def test_a_biased_network_does_not_drift_on_stationary_data():
     close(fitted.predict(range(1, 401))[300:].mean(), 0, 0.3)
 
 
-def test_a_biased_network_keeps_the_profile_of_stationary_data():
-    y = frame(600, "a")
-    fitted = forecaster("PatchTST", 24, loss="mse", n_epochs=3, seasons=[6], **STARTED).fit(y[:300])
-    fitted.model_.model.network.architecture.head.bias.data[0] += 10
-    close(fitted.predict(range(1, 301))[200:], frame(600, "a", noise=0)[500:], 0.2)
+@pytest.mark.parametrize("horizon", [4, 6, 9])
+def test_a_biased_network_keeps_the_profile_of_stationary_data(horizon, monkeypatch):
+    def sharpened(x, steps):
+        copied = x.past_target[:, torch.arange(horizon) % 6 - 6, :, None]
+        return Parts({"architecture": copied + 0.02 * copied**2})
+
+    fitted = forecaster("PatchTST", 24, horizon, loss="mse", n_epochs=0, seasons=[6])
+    fitted.fit(frame(300, "a", noise=0.01))
+    monkeypatch.setattr(fitted.model_.model.network.architecture, "parts", sharpened)
+    close(fitted.predict(range(1, 601)), frame(900, "a", noise=0)[300:], 0.2)
 
 
 @pytest.mark.parametrize(("slope", "share"), [(0, 1), (9, 0)])

@@ -1,7 +1,7 @@
 """From a model and windows to point forecasts, sample paths and quantiles, for both hosts.
 
-A long forecast feeds only on its own point forecast, whose swings may not grow, and which
-returns to the series' mean and seasonal profile as far as the training data did.
+A long forecast feeds only on its own point forecast, whose swings may not grow. As far as the
+training data returned to its mean, so does the forecast, and it keeps its seasonal profile.
 Paths add errors to that: correlated within a chunk and between series, and carried on from chunk to
 chunk as a linear forecast would carry them.
 """
@@ -102,13 +102,6 @@ def _moved(objective: Objective, chunk: Tensor, points: Tensor, factor: Tensor) 
     return (chunk[..., 1:] * growth.unsqueeze(-1)).clamp(min=TINY)
 
 
-def _context_of(f: Forecast) -> Tensor:
-    """(B, L, C): what the network read, in the base's units and with its gaps."""
-    assert f.inputs is not None
-    context = f.shift + f.scale * f.inputs.past_target
-    return context if f.inputs.observed is None else context.where(f.inputs.observed, torch.nan)
-
-
 def _tiled(x: Tensor, times: int) -> Tensor:
     return x.expand(times, *x.shape).flatten(0, 1)
 
@@ -151,19 +144,24 @@ class Request:
         # A custom dataset has no history, and a wild value may have moved its mean anywhere.
         mean = first.shift if w.mean is None else w.mean.unsqueeze(1)
         mean = mean.clamp(first.shift - first.scale, first.shift + first.scale)
-        profile = profile_of(_context_of(first), period)
+        # The context's own profile has noise and events, so the forecast's first one is kept.
+        kept: Tensor | None = None
 
         def describe(later: Windows, start: int) -> Tensor:
+            nonlocal kept
             f = network(**later.inputs())
             chunk = self.model.objective.describe(f)
             base = f.effect.removed_from(chunk[..., 0]) if f.effect else chunk[..., 0]
             base = f.shift + (base - f.shift) / (f.scale * reciprocal(first.scale)).clamp(min=1)
-            path = torch.cat([_context_of(f), base], 1)
+            path = torch.cat([f.shift + f.scale * f.inputs.past_target, base], 1)
             raised = path[:, -newest:].nanmean(1, keepdim=True) - mean
-            bent = profile_of(path[:, -longest:], period).roll(H, 1) - profile.roll(-start, 1)
-            bent = bent.nan_to_num().repeat(1, newest // period, 1)[:, :H] * newest / longest
+            profile = profile_of(path[:, -longest:], period).roll(start + H, 1)
+            if kept is None or start + H <= longest:
+                kept = profile
+            bent = (profile - kept).roll(-start, 1).repeat(1, newest // period, 1)[:, :H]
             # The pull grows with the share of the context that is the forecast's own.
-            base = base - network.reversion.share * min(start / L, 1) * (raised + bent)
+            pull = network.reversion.share * min(start / L, 1)
+            base = base - pull * (raised + bent * newest / longest)
             point = (f.effect.applied_to(base) if f.effect else base).maximum(f.floor)
             return torch.cat([point.unsqueeze(-1), chunk[..., 1:]], -1)
 

@@ -85,7 +85,5 @@ class Plan:
         steps = math.ceil(effort * steps / ROUNDS)
         mixing = float(np.interp(examples, [_SCARCE, _PLENTY], [1, 0]))
         synthetic = _MOST_SYNTHETIC * (1 - trust(examples, _HALF_SYNTHETIC))
-        rate = min(examples / budget.enough, 1)
-        return cls(
-            steps, batch_size, ROUNDS * steps * batch_size * columns, mixing, synthetic, rate
-        )
+        drawn, rate = ROUNDS * steps * batch_size * columns, min(examples / budget.enough, 1)
+        return cls(steps, batch_size, drawn, mixing, synthetic, rate)

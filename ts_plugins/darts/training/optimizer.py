@@ -47,10 +47,9 @@ def completed(configured: Any, module: PLForecastingModule) -> Any:
         warmup = warmup or FURTHER_WARMUP
     if schedule is None and module.steps.plan is not None:
         total = module.trainer.estimated_stepping_batches
-        peak = module.steps.plan.rate * (SOAP_PEAK if module.steps.soap else 1)
-        factor = partial(
-            trapezoid, warmup=warmup, total=total, peak=peak if module.default_rate else 1
-        )
+        ours = module.steps.plan.rate * (SOAP_PEAK if module.steps.soap else 1)
+        peak = ours if module.default_rate else 1
+        factor = partial(trapezoid, warmup=warmup, total=total, peak=peak)
     elif warmup or schedule == "cosine":
         total = module.trainer.estimated_stepping_batches if schedule == "cosine" else math.inf
         factor = partial(warmup_cosine, warmup=warmup, total=total)

@@ -47,9 +47,8 @@ class Reversion(nn.Module):
         known = lost.isfinite()
         # Levels that hardly moved say little, but a series whose horizons stay put is stationary.
         prior = (1 - _STILL * (lost - raised).square().nanmean(0)).clamp(min=0)
-        raised = raised - raised.where(known, torch.nan).nanmean(0)  # This allows for a trend.
+        raised = raised.where(known, torch.nan)
+        raised = raised - raised.nanmean(0)  # This allows for a trend.
         weight = _PRIOR_DISTANCE**2 * known.sum(0)
-        share = ((lost * raised).nansum(0) + weight * prior) / (
-            (known * raised**2).nansum(0) + weight
-        )
+        share = ((lost * raised).nansum(0) + weight * prior) / (raised.square().nansum(0) + weight)
         self.share.copy_(share[0].nan_to_num().clamp(0, 1))
