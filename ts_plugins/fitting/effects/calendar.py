@@ -104,7 +104,9 @@ def _pursued(sets: sparse.csr_array, days: np.ndarray, differences: np.ndarray) 
     # Only now is the noise known, as what no set explains.
     chosen, sizes = map(np.array, zip(*found, strict=True))
     sizes *= _surprise(left, seen, sizes) > _STANDARD_ERRORS**2 / counts[chosen, columns].clip(1)
-    effect = sum(sets[best].toarray().T * size for best, size in zip(chosen, sizes, strict=True))
+    effect = np.zeros((CYCLE, len(columns)))
+    for best, size in zip(chosen, sizes, strict=True):
+        effect += sets[best].toarray().T * size
     left = whole - effect[days % CYCLE] * seen
     return effect, 1 - (left**2).sum(0) / (whole**2).sum(0).clip(1e-300)
 
