@@ -41,6 +41,7 @@ def test_an_example_runs_and_shows_its_result(path):
         assert Path("quickstart.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.stem
 )
