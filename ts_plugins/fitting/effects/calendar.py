@@ -103,7 +103,9 @@ def _pursued(sets: sparse.csr_array, days: np.ndarray, differences: np.ndarray) 
 
     # Only now is the noise known, as what no set explains.
     chosen, sizes = map(np.array, zip(*found, strict=True))
-    sizes *= _surprise(left, seen, sizes) > _STANDARD_ERRORS**2 / counts[chosen, columns].clip(1)
+    if sizes.any():
+        needed = _STANDARD_ERRORS**2 / counts[chosen, columns].clip(1)
+        sizes *= _surprise(left, seen, sizes) > needed
     effect = np.zeros((CYCLE, len(columns)))
     for best, size in zip(chosen, sizes, strict=True):
         effect += sets[best].toarray().T * size
