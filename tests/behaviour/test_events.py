@@ -47,3 +47,12 @@ def test_rare_orders_are_demand(default):
 def test_a_steady_season_stays_in_its_range_for_200_chunks(default):
     y = daily(50 + 10 * np.sin(np.arange(300) * 2 * np.pi / 7) + shop(300).diff(7).fillna(0) / 2)
     assert default.fit(y, fh=range(1, 8)).predict(range(1, 1401)).between(35, 65).all()
+
+
+def test_spikes_are_hardly_followed_where_none_has_lasted():
+    rng = np.random.default_rng(0)
+    y = daily(100 * rng.lognormal(0, 0.3, 730) * np.where(rng.random(730) < 0.05, 4, 1))
+    forecaster = ts_plugins.sktime.SeasonalAttentionForecaster(loss="mae", random_state=0)
+    y.iloc[-2:] = 500
+    forecaster.fit(y[:-2], fh=range(1, 5)).update(y[-2:], update_params=False)
+    assert forecaster.predict().mean() < 225

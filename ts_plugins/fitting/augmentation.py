@@ -29,7 +29,7 @@ _DRIFT_CYCLES = 2
 _MOST_ZEROS = 0.3
 
 # This share of the windows gets an event. Of those, these shares last for good and are outages.
-_EVENT_SHARE, _LASTING_SHARE, _OUTAGE_SHARE = 0.15, 0.3, 0.2
+_EVENT_SHARE, _LASTING_SHARE, _OUTAGE_SHARE = 0.3, 0.3, 0.2
 # A fit too short to learn them would only be disturbed. One of this many steps gets half as many.
 _HALF_EVENTS = 200
 # An event starts up to this many seasons before the origin, and passes within this many.
@@ -117,8 +117,11 @@ def with_events(w: Windows, share: float, period: int, shift: int, units: str) -
     w = w.with_targets(torch.where(on, changed, y))._replace(real=w.real & ~on.any(1, True))
     if w.unit is None:
         return w
-    # These windows' large errors must not drown the others'.
-    grown = (w.past_target - level).abs().nanmean(1, keepdim=True) * reciprocal(deviation)
+    # These windows' large errors must not drown the others'. While an event goes on they are as
+    # large as the event itself, and at full weight would teach a network to follow every spike.
+    spread = (w.past_target - level).abs().nanmean(1, keepdim=True)
+    moved = (w.past_target - y[:, :L]).abs().nansum(1, keepdim=True) / on[:, :L].sum(1, True)
+    grown = torch.where(on[:, L - 1 : L], deviation + moved, spread) * reciprocal(deviation)
     return w._replace(unit=w.unit * grown.nan_to_num().clamp(min=1))
 
 
