@@ -111,6 +111,7 @@ def test_a_backtest_can_retrain():
     close(forecasts.values(), Y.values()[[93, 98]], 0.5)
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_paths_follow_them():
     walk = TimeSeries.from_values(np.random.default_rng(0).normal(size=3000).cumsum())
     model = ensemble(likelihood=QuantileRegression(LEVELS)).fit(walk[:2000])
@@ -356,7 +357,9 @@ def test_updates_teach_the_intervals_and_batched_cutoffs_equal_single_ones():
     )
     before = model.model_.blend_.widening(2)
     model.update(frame(300, "a", noise=1)["a"][200:], update_params=False)
-    assert (model.model_.blend_.widening(2) > 1.5 * before).all()
+    assert (model.model_.blend_.widening(2) > before).all()
+    widths = np.diff(model.predict_interval(coverage=0.8))
+    assert ((widths / 2.56 > 0.95) & (widths / 2.56 < 1.35)).all()  # 2.56 is the noise's own width.
 
 
 @pytest.mark.slow

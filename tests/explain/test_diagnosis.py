@@ -27,6 +27,7 @@ from ts_plugins.explain import diagnose
 Y = series(500, "a")
 
 
+@pytest.mark.slow
 def test_a_healthy_model_draws_no_advice(fit, name):
     y = frame(500, "a")
     whole_period = {"moving_average": 6} if "moving_average" in config_fields(name) else {}
