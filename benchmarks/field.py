@@ -119,6 +119,12 @@ def ours(name: str, arguments: dict[str, Any], task: Task) -> Forecaster:
     return forecast
 
 
+def with_chronos(task: Task) -> Forecaster:
+    """The default ensemble, with Chronos-2 as an extra member."""
+    extra = new_chronos(min(task.chronos_context, task.origins[-1]), task.horizon)
+    return ours("AutoEnsemble", {"extra_members": [extra]}, task)
+
+
 def score(task: Task, forecasts: np.ndarray) -> dict[str, float]:
     """The scores of (origins, series, H, 9) deciles, over the truths that are there."""
     truth = np.stack([task.y[origin : origin + task.horizon].T for origin in task.origins])
@@ -175,11 +181,12 @@ def report(cells: pd.DataFrame, page: Page) -> None:
 
 
 PEERS = {"seasonal naive": seasonal_naive, "Chronos-2": chronos, "NHITS": nhits}
+ON_REQUEST = {"AutoEnsemble with Chronos-2": with_chronos}
 
 
 def main() -> None:
     parser = trial_options(__doc__)
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=[*PEERS | ON_REQUEST])
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--validation", action="store_true", help="cut the test rows off")
     parser.add_argument("--jobs", type=int, default=1, help="cells at a time, which share a GPU")
@@ -191,7 +198,8 @@ def main() -> None:
     for key in options.tasks:
         task = TASKS[key](options.folder)
         task = task.without_test_rows() if options.validation else task
-        fits = {name: PEERS[name] for name in options.peers if not cells.has(model=name, task=key)}
+        missing = (name for name in options.peers if not cells.has(model=name, task=key))
+        fits = {name: (PEERS | ON_REQUEST)[name] for name in missing}
         fits |= {
             label(name, options.set): partial(ours, name, arguments) for name in options.models
         }
