@@ -47,11 +47,15 @@ def seasonal_naive(task: Task) -> Forecaster:
     return forecast
 
 
+def _chronos_for(task: Task) -> Any:
+    return new_chronos(min(task.chronos_context, task.origins[-1]), task.horizon)
+
+
 def chronos(task: Task) -> Forecaster:
     """Darts' Chronos-2 with its default weights, which trains nothing."""
     known = None if task.X is None else TimeSeries.from_dataframe(task.X.astype(np.float32))
     series = [TimeSeries.from_series(y.astype(np.float32)) for _, y in task.y.items()]
-    model = new_chronos(min(task.chronos_context, task.origins[-1]), task.horizon)
+    model = _chronos_for(task)
     model.fit(series[0][: task.origins[0]], future_covariates=known)
 
     def forecast(origin: int) -> np.ndarray:
@@ -121,8 +125,7 @@ def ours(name: str, arguments: dict[str, Any], task: Task) -> Forecaster:
 
 def with_chronos(task: Task) -> Forecaster:
     """The default ensemble, with Chronos-2 as an extra member."""
-    extra = new_chronos(min(task.chronos_context, task.origins[-1]), task.horizon)
-    return ours("AutoEnsemble", {"extra_members": [extra]}, task)
+    return ours("AutoEnsemble", {"extra_members": [_chronos_for(task)]}, task)
 
 
 def score(task: Task, forecasts: np.ndarray) -> dict[str, float]:
