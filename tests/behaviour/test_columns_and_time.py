@@ -20,7 +20,7 @@ from tests.helpers import (
     series,
     tiny,
 )
-from ts_plugins.distributions.paths import Request
+from ts_plugins.distributions import paths
 
 
 def mixing(name):
@@ -254,7 +254,7 @@ def test_each_chunk_of_a_long_forecast_gets_its_own_covariates_and_phase(name, m
     fitted = model(name, **cycle).fit(y, **given)
     fitted.model.network.effects.set_extra_state({})  # Their unit would follow the longer history.
     # Later chunks would be pulled towards the series' mean, which a new forecast is not.
-    monkeypatch.setattr(Request, "_returning", lambda self, *_: self._as_it_is)
+    monkeypatch.setattr(paths, "returning", paths.unchanged)
     forecast = fitted.predict(3 * H, roll_size=2, show_warnings=False)
     for done in (2, 2 * H):
         continued = fitted.predict(2, y.append(forecast[:done])[7:])

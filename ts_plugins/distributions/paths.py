@@ -1,13 +1,9 @@
 """From a model and windows to point forecasts, sample paths and quantiles, for both hosts.
 
-A long forecast feeds only on its own point forecast, whose swings may not grow. As far as the
-training data returned to its mean, so does the forecast, and it keeps its seasonal profile.
-Paths add errors to that: correlated within a chunk and between series, and carried on from chunk to
-chunk as a linear forecast would carry them.
+Paths add errors to the point forecast: correlated within a chunk and between series, and carried on
+from chunk to chunk as a linear forecast would carry them.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -16,12 +12,11 @@ import torch
 from torch import Tensor
 
 from ..engine import Windows, one_chunk, roll_out, seeded
-from ..networks import Forecast
 from ..networks.layers.interpolation import ROUNDING, between_quantiles
 from ..networks.layers.normalisation import reciprocal
-from ..networks.layers.reversion import profile_of
 from .dependence import with_shared_shocks
 from .forecaster import Forecaster
+from .later_chunks import returning, unchanged
 from .objective import TINY, Objective
 
 # A distribution is sampled by rank among at least this many draws.
@@ -121,51 +116,14 @@ class Request:
         first = objective.describe(forecast)
         if n <= self.roll_size:
             return Rolled(first, first[:, :n], torch.ones_like(first[:, :n, :, 0]))
-        later = self._as_it_is if objective.units == "none" else self._returning(w, forecast)
-        steps = roll_out(later, first, w, n, self.roll_size)
+        later = unchanged if objective.units == "none" else returning
+        steps = roll_out(later(self.model, w, forecast), first, w, n, self.roll_size)
         effect = network.effect(w.past_target, w.future_covariates, w.dates, w.change)
         if effect is None or forecast.effect is None:
             return Rolled(first, steps, torch.ones_like(steps[..., 0]))
         unscaled = forecast.effect._replace(factor=torch.ones_like(forecast.effect.factor))
         factor = effect.factor[:, network.shapes.context :][:, :n]
         return Rolled(objective.describe(forecast._replace(effect=unscaled)), steps, factor)
-
-    def _as_it_is(self, later: Windows, start: int) -> Tensor:
-        return self.model.describe(later)
-
-    def _returning(self, w: Windows, first: Forecast) -> Callable[[Windows, int], Tensor]:
-        """`describe` for the later chunks, where a network's smallest bias would add up."""
-        network, period = self.model.network, self.model.network.period
-        L, H = network.shapes.context, network.shapes.horizon
-        # The level is the chunk's. A profile needs a stretch that averages other seasons out.
-        newest, longest = (
-            period * math.ceil(steps / period) for steps in (H, max([H, *network.seasons]))
-        )
-        # A custom dataset has no history, and a wild value may have moved its mean anywhere.
-        mean = first.shift if w.mean is None else w.mean.unsqueeze(1)
-        mean = mean.clamp(first.shift - first.scale, first.shift + first.scale)
-        # The context's own profile has noise and events, so the forecast's first one is kept.
-        kept: Tensor | None = None
-
-        def describe(later: Windows, start: int) -> Tensor:
-            nonlocal kept
-            f = network(**later.inputs())
-            chunk = self.model.objective.describe(f)
-            base = f.effect.removed_from(chunk[..., 0]) if f.effect else chunk[..., 0]
-            base = f.shift + (base - f.shift) / (f.scale * reciprocal(first.scale)).clamp(min=1)
-            path = torch.cat([f.shift + f.scale * f.inputs.past_target, base], 1)
-            raised = path[:, -newest:].nanmean(1, keepdim=True) - mean
-            profile = profile_of(path[:, -longest:], period).roll(start + H, 1)
-            if kept is None or start + H <= longest:
-                kept = profile
-            bent = (profile - kept).roll(-start, 1).repeat(1, newest // period, 1)[:, :H]
-            # The pull grows with the share of the context that is the forecast's own.
-            pull = network.reversion.share * min(start / L, 1)
-            base = base - pull * (raised + bent * newest / longest)
-            point = (f.effect.applied_to(base) if f.effect else base).maximum(f.floor)
-            return torch.cat([point.unsqueeze(-1), chunk[..., 1:]], -1)
-
-        return describe
 
     def _floored(self, w: Windows, values: Tensor) -> Tensor:
         return values.maximum(self.model.floor(w).unsqueeze(-1).to(values))
