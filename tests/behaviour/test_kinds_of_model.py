@@ -135,6 +135,7 @@ def test_a_custom_datasets_lengths_are_the_pretrained_models():
     assert (fitted.input_chunk_length, fitted.output_chunk_length) == (20, 5)
 
 
+@pytest.mark.slow
 def test_training_the_pretrained_model_does_not_derail_it():
     rng = np.random.default_rng(0)
     walks = [TimeSeries.from_values(x) for x in rng.normal(1, 1, (40, 68)).cumsum(1)]

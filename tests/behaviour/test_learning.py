@@ -7,7 +7,7 @@ from tests.helpers import H, close, config_fields, frame
 
 ALONE = {"lr": 0.01, "dropout": 0.0, "d_model": 16, "loss": "mse"}
 
-pytestmark = [pytest.mark.every_architecture, pytest.mark.the_seven]
+pytestmark = pytest.mark.the_seven
 
 
 def test_a_season(fit):

@@ -59,6 +59,7 @@ def covered(fitted, y, start):
     return ((low <= truth) & (truth <= high)).mean(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quantiles", [None, LEVELS])
 def test_lumpy_demand_adds_up(name, quantiles):
     fitted = forecaster(name, 24, n_epochs=None, quantiles=quantiles).fit(panel(lumpy()), fh=FH)
@@ -123,6 +124,7 @@ def test_reconcilers_that_read_residuals_work(name, method):
     close(forecast.loc["x"], frame(60 + H, "a")[60:] + 5, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [None, 40])
 def test_intervals_hold_at_each_step(name, epochs, request):
     if (name, epochs) == ("PretrainedTransformer", 40):

@@ -120,6 +120,7 @@ def test_a_recurring_peak_is_forecast(fit, name, period, request):
     close(errors[5], 0, 180)
 
 
+@pytest.mark.slow
 def test_a_rare_promotion_that_a_covariate_explains_is_forecast(fit):
     on = pd.DataFrame({"on": np.isin(np.arange(312), [80, 190, 305])}, wave().index)
     y = wave() + 100 * on.to_numpy()

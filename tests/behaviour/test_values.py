@@ -159,6 +159,7 @@ def test_covariates_beyond_the_training_data_do_not_enter_its_statistics(fit):
     close(fit(frame(), future=wild).predict(), fit(frame(), future=KNOWN).predict(), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SeasonalAttention"])
 @pytest.mark.every_architecture
 def test_a_past_covariate_that_runs_ahead_is_used_and_an_idle_one_is_not(fit):

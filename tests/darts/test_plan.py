@@ -113,6 +113,7 @@ def test_the_newest_windows_validate_first_and_train_afterwards(name):
     assert set.union(*watch.trained[FIRST_STAGE:]) == set(range(65))
 
 
+@pytest.mark.slow
 @pytest.mark.the_seven
 def test_the_newest_windows_inform_the_final_linear_start(fit):
     starts = (

@@ -253,6 +253,7 @@ def test_lr_find_and_scale_batch_size(name):
     assert tuned.scale_batch_size([series()] * 20, method="predict", n=H, max_trials=2) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [20, 64])
 def test_the_batch_size_search_for_forecasts_stops_at_the_data(count):
     search = {"method": "predict", "n": H, "init_val": 8, "steps_per_trial": 1}

@@ -152,6 +152,7 @@ def _hook(encoder, on):
         encoder.handle.remove()
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize(
     ("hook", "steps"),
@@ -351,6 +352,7 @@ def test_a_graph_warms_up_is_captured_once_and_restores_the_stream(fails, monkey
     assert cuda.default_generators[0].graphsafe_set_state.called == fails
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize("fitted", [False, True])
 def test_no_recording_outlives_a_fit_or_a_search(device, fitted, replays):

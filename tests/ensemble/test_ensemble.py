@@ -75,6 +75,7 @@ def test_the_forecast_is_the_weighted_mean_of_the_members():
     close(model.predict(H).values(), sum(medians))
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_result_and_more_members_add_to_the_same_ones(fitted):
     close(quantiles(fitted.untrained_model().fit(Y[:200])), quantiles(fitted), 0)
     one = ensemble(n_members=1, likelihood=QuantileRegression(LEVELS)).fit(Y[:200])
@@ -199,6 +200,7 @@ def test_a_time_limit_shortens_a_member_and_starts_none_that_cannot_finish(monke
     assert rates[-1] < max(rates[-50:]) / 4
 
 
+@pytest.mark.slow
 def test_one_slow_step_leaves_time_for_the_other_member(monkeypatch):
     train, steps = Steps.train, []
     monkeypatch.setattr(Steps, "train", lambda *x: steps.append(1) or train(*x))
@@ -222,6 +224,7 @@ def test_an_extra_member_reads_no_gap_and_no_wild_value():
     close(model.predict(H).values(), model.predict(H, Y).values(), 0.3)
 
 
+@pytest.mark.slow
 def test_an_extra_member_that_the_series_is_too_short_for_leaves_after_pretraining():
     extra = [LinearRegressionModel(24, output_chunk_length=H)]
     model = forecaster(extra_members=extra, output_chunk_length=H)

@@ -22,8 +22,6 @@ DETAILS = {
     "ITransformer": {"attention between columns"},
 }
 
-pytestmark = pytest.mark.every_architecture
-
 
 @pytest.mark.parametrize("quantiles", [None, (0.1, 0.5, 0.9)])
 def test_the_parts_add_up_to_the_forecast_and_leave_no_trace(fit, name, quantiles):
@@ -47,6 +45,7 @@ def test_the_parts_add_up_to_the_forecast_and_leave_no_trace(fit, name, quantile
         plt.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "base", "change"), VARIANTS, ids=label)
 def test_every_variant_is_explained(name, base, change):
     fitted = model(name, n_epochs=0, **{**base, **change}).fit(series(), series(columns="p"))

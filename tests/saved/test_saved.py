@@ -21,12 +21,17 @@ def expected(folder, name):
     return json.loads((folder / "forecasts.json").read_text())[name]
 
 
-def test_a_saved_darts_model_forecasts_as_it_did_and_trains_on(name, folder):
+def test_a_saved_darts_model_forecasts_as_it_did(name, folder):
     darts = NetworkModel.load(folder / f"{name}.pt")
     loaded = forecast_darts(darts)
     close(loaded, expected(folder, name)["darts"], 1e-2)
     darts.save("again.pt")
     close(forecast_darts(NetworkModel.load("again.pt")), loaded, 0)
+
+
+@pytest.mark.slow
+def test_a_saved_darts_model_trains_on(name, folder):
+    darts = NetworkModel.load(folder / f"{name}.pt")
 
     def error():
         options = {"retrain": False, "predict_likelihood_parameters": True}

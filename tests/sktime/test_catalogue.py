@@ -141,6 +141,7 @@ def test_the_record_is_bounded_and_needs_an_update():
     assert diagnose(fitted).members["origins"].item() == 64 - (H - 1)
 
 
+@pytest.mark.slow
 def test_twenty_weeks_of_a_job():
     table, path = pd.concat([TABLE, NEW]), "model"
     new_forecaster(horizon=14).fit(*days(TABLE, 0, 200), fh=range(1, 15)).save(path)
