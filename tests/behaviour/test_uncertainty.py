@@ -147,3 +147,14 @@ def test_intervals_that_are_too_narrow_for_seen_rows_are_widened_and_never_narro
     for factor in (0.9, 0.7):
         objective.widen_to(lowest_at(factor))
         close(objective.widening, 0.9, 0.01)
+
+
+@pytest.mark.the_seven
+@pytest.mark.parametrize("kind", ["quantiles", "normal"])
+def test_a_quiet_series_has_a_narrower_interval_than_a_noisy_one_from_the_start(name, kind):
+    quantiles = likelihoods.QuantileRegression([0.1, 0.5, 0.9])
+    likelihood = quantiles if kind == "quantiles" else likelihoods.GaussianLikelihood()
+    y = [series(120, "a", noise=noise) for noise in (0.02, 0.4)]
+    fitted = model(name, 36, likelihood=likelihood, n_epochs=0).fit(y)
+    quiet, noisy = (f.all_values().std(-1).mean() for f in fitted.predict(H, y, num_samples=500))
+    assert noisy > 2.5 * quiet

@@ -137,8 +137,8 @@ def errors_of(
     error = (w.future_target - shift) / scale
     if weight is not None:
         error = error - (x.past_target[:, -weight.shape[1] :].mT.double() @ weight.T).mT
-    if by_width and network.refiner is not None:
-        error = error / network.refiner.read(x).unit.mT
+    if by_width:
+        error = (error.unsqueeze(-1) / network.width_unit(x)).squeeze(-1)
     error = error.nan_to_num(torch.nan, torch.nan, torch.nan).mT.flatten(0, 1)
     size = error.abs().nanmedian(0).values / _NORMAL_MEDIAN_ERROR
     size = size.nan_to_num(1).clamp(min=_LEAST_ERROR)

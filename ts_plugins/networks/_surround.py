@@ -11,6 +11,7 @@ from ._base import Inputs, Network, NetworkConfig, Parts, Shapes
 from ._normaliser import Normalised, Normaliser
 from ._surround_config import SurroundConfig
 from .layers import covariate_head
+from .layers.changes import by_column, typical_change
 from .layers.effects import Effect, Effects, change_of
 from .layers.idle import Idle
 from .layers.missing import pattern_unknown, size_unknown
@@ -113,6 +114,9 @@ class Surround(nn.Module):
         self.refiner = None
         if options.seasonal_attention or options.step_head:
             self.refiner = Refiner(shapes, options.seasonal_attention, options.step_head)
+        # An architecture is slow to learn how noisy a window is, so its widths start from that.
+        has_width = compact and self.shapes.parameters > 1 and not self.config.is_pretrained
+        self.width_by_change = has_width or self.refiner is not None
 
         period = options.period_smoothing
         smoother = period_smoother(H, period) if period else None
@@ -208,6 +212,13 @@ class Surround(nn.Module):
                 parts.terms[name] = torch.einsum("gh,bhcp->bgcp", self.smoother, term).to(dtype)
         return parts
 
+    def width_unit(self, x: Inputs) -> Tensor | float:
+        """(B, 1, C, 1): what a distribution's width starts in proportion to, in window units."""
+        if not self.width_by_change:
+            return 1.0
+        y, seen = by_column(x.past_target, x.observed)
+        return typical_change(y, seen, self.period)[0].unsqueeze(1)
+
     def floor(self, context: Tensor, lowest: Tensor | None) -> Tensor:
         """(B, 1, C): the least that may be forecast from these raw contexts, zero or -inf."""
         floored = self.normaliser.never_negative(context, lowest)
@@ -285,6 +296,8 @@ class Surround(nn.Module):
         )
         parts = self.parts(n.x, n.scale, steps, usual)
         output, width, skew = parts.total(), parts.width, parts.skew
+        if self.width_by_change and self.refiner is None:
+            width = self.width_unit(n.x)
         if self.spread is not None:
             output, factors, skew = self.spread(output)
             width = width * factors

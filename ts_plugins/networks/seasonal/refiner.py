@@ -7,23 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from .._base import Inputs, Parts, Shapes, join
-from ..layers.normalisation import mean_change
+from ..layers.changes import by_column, typical_change
 from ..layers.precision import without_autocast
 from . import head
 from .attention import SeasonalAttention
 from .features import Context
 
-# A series' typical change is measured over this many main seasons, and at least this many steps.
-_CHANGE_SEASONS, _FEWEST_CHANGES = 8, 64
-# In window units: the change of one imagined observation, and the least typical change.
-_PRIOR_CHANGE, _LEAST_CHANGE = 0.5, 0.01
-
 
 class Refiner(nn.Module):
     """Corrects a forecast from the whole context, at a cost that hardly grows with its length.
 
-    It works in units of the series' typical change, since a trend or a strong season can make the
-    window's deviation far larger than any error.
+    It works in units of the window's `typical_change`.
     """
 
     leads: Tensor
@@ -72,15 +66,9 @@ class Refiner(nn.Module):
 
     def read(self, x: Inputs) -> Context:
         """The windows in units of their typical change."""
-        y = x.past_target.mT.contiguous()
-        seen = torch.ones_like(y) if x.observed is None else x.observed.mT.to(y.dtype).contiguous()
-        reach = min(max(_CHANGE_SEASONS * self.period, _FEWEST_CHANGES), self.shapes.context)
-        by_step, by_season = (
-            mean_change(y[..., -reach:], seen[..., -reach:], lag, _PRIOR_CHANGE)
-            for lag in (1, self.period)
-        )
-        unit = (by_step * by_season).sqrt().clamp(min=_LEAST_CHANGE)
-        return Context(y / unit, seen, self._known(x), unit, (by_step / by_season).log())
+        y, seen = by_column(x.past_target, x.observed)
+        unit, seasonality = typical_change(y, seen, self.period)
+        return Context(y / unit, seen, self._known(x), unit, seasonality)
 
     def forward(self, x: Inputs, forecast: Tensor, steps: Tensor) -> Parts:
         """What to add to the (B, h, C) forecast so far, at some `steps` of the horizon."""
