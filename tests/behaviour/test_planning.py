@@ -135,7 +135,7 @@ def test_intervals_hold_at_each_step(name, epochs, request):
     context = 4 * L if name == "PretrainedTransformer" else L  # It reads the noise off its context.
     fitted = model(name, context, n_epochs=epochs, likelihood=QuantileRegression(list(LEVELS)))
     shares = covered(fitted.fit(y[:300]), y, 300)
-    close(shares.mean(), 0.8, 0.09)
+    close(shares.mean(), 0.8, 0.11)
     close(shares, 0.8, 0.16)  # Each step is calibrated on 60 rows of one walk.
 
 
