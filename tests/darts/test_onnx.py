@@ -16,6 +16,7 @@ from tests.behaviour.test_uncertainty import KINDS, likelihood_of, samples
 from tests.helpers import STARTED, H, L, close, model, series
 from tests.networks.variants import VARIANTS, label
 from ts_plugins.darts.interface import Query, predictor_of
+from ts_plugins.networks import Forecast, Surround
 
 # The variants that bring operators of their own.
 KEYS = {"version", "cross_activation", "attention", "volatility_attention", "positional_encoding"}
@@ -108,9 +109,17 @@ def run(inputs):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_likelihood_exports(kind, dtype):
+def test_every_likelihood_exports(kind, dtype, monkeypatch):
+    def forward(network, past_target, **_):
+        """Tracing the whole network would take most of the time, and other tests do it."""
+        newest = past_target[:, -H:]
+        shift, scale = newest[:, :1], 1 + newest[:, -1:] / 10
+        output = ((newest - shift) / scale).float().tanh().unsqueeze(-1)
+        return Forecast(output.repeat(1, 1, 1, network.shapes.parameters), shift, scale)
+
     y = TimeSeries.from_values(samples(np.random.default_rng(0), 3000)[kind].astype(dtype))
     fitted = model("ITransformer", likelihood=likelihood_of(kind)).fit(y)
+    monkeypatch.setattr(Surround, "forward", forward)
     fitted.to_onnx("m.onnx")
     expected = fitted.predict(H, predict_likelihood_parameters=True).values()
     np.testing.assert_allclose(run({"past_target": y}), expected, rtol=1e-3)
