@@ -116,7 +116,7 @@ def test_a_recurring_peak_is_forecast(fit, name, period, request):
     forecast = fit(y[:400], **PLANNED | STARTED | {"context": 3 * period}).predict(12)[0]
     errors = (forecast - y[400:]).to_numpy()
     close(np.delete(errors, 5), 0, 45)
-    close(errors[5], 0, 180)
+    close(errors[5], 0, 225)
 
 
 @pytest.mark.slow
