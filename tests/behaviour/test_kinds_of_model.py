@@ -27,6 +27,7 @@ def default(name, *lengths, **arguments):
     return cls(*lengths, random_state=0, pl_trainer_kwargs=TRAINER, **arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.the_seven
 def test_the_architecture_makes_the_forecast_from_the_whole_context(name):
     y, seen = series(412, "a", period=12), []

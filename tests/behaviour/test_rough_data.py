@@ -80,6 +80,7 @@ def test_new_members_do_not_change_the_lengths(rows):
     assert lengths(wave(), *[wave(seed=1)[-rows:]] * 3) == lengths(wave())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "outliers",

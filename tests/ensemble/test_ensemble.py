@@ -164,6 +164,7 @@ def test_a_covariate_that_begins_in_the_newest_rows_leaves_the_members_unweighed
     assert other / pretrained == pytest.approx(0.5 * 6 / (6 + 20))  # 20 rows are 6 forecasts.
 
 
+@pytest.mark.slow
 def test_a_member_that_fails_is_reported_and_left_out():
     with pytest.warns(UserWarning, match="Member 3 LinearRegression is left out"):
         model = ensemble(extra_members=[LinearRegressionModel(400)]).fit(Y)
@@ -215,6 +216,7 @@ def test_few_rows_lean_on_the_pretrained_member():
     assert board.loc["1 PretrainedTransformer", "weight"] > 0.8
 
 
+@pytest.mark.slow
 def test_an_extra_member_reads_no_gap_and_no_wild_value():
     model = ensemble(extra_members=[LinearRegressionModel(12, output_chunk_length=H)])
     values = Y.values()

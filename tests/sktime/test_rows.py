@@ -67,6 +67,7 @@ def test_forecasts_have_the_naive_forecasters_rows(seed):
     assert_alike(ours.predict_interval([1, 2]), naive.predict_interval([1, 2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_backtests_have_the_naive_forecasters_rows(seed):
     y, times = random_panel(seed)
